@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.22)
+project(temper VERSION 0.1.0 LANGUAGES CXX)
+
+option(TEMPER_CUDA "Build the CUDA back end when nvcc is found" ON)
+option(TEMPER_DEV "Build the development tools too" OFF)
+option(TEMPER_TESTS "Build the unit tests" OFF)
+option(TEMPER_WERROR "Treat warnings as errors" OFF)
+
+include(cmake/toolchain.cmake)
+include(cmake/layers.cmake)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+if(TEMPER_TESTS)
+  find_package(GTest REQUIRED)
+  enable_testing()
+endif()
+
+# From the bottom layer to the top.
+foreach(layer core quant ops dispatch backends/cpu backends/cuda backends/metal tuner files text models engine cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
+    add_subdirectory(src/${layer})
+  endif()
+endforeach()

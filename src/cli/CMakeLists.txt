@@ -1,0 +1,11 @@
+find_package(CLI11 REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(temper ${sources})
+foreach(layer backends dispatch tuner files text models engine)
+  if(TARGET temper_${layer})
+    target_link_libraries(temper PRIVATE temper_${layer})
+  endif()
+endforeach()
+target_link_libraries(temper PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_target_properties(temper PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

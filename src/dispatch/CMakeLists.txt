@@ -1,0 +1,2 @@
+temper_layer(dispatch PUBLIC temper_ops)
+temper_tests(dispatch temper_dispatch)

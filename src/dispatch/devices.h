@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "dispatch/backend.h"
+
+namespace temper {
+
+struct DeviceOptions {
+  int threads = 0;  // For the CPU; 0 takes one a physical core.
+  // Uses only what a lesser family has ("portable", "sm_86", "apple7"), to check its kernels on this device.
+  std::string pose_as;
+};
+
+// How a back end makes itself known.
+struct Driver {
+  std::function<std::vector<DeviceInfo>()> list;  // Empty, not an error, where the hardware or its driver is missing.
+  std::function<std::unique_ptr<Backend>(const DeviceInfo&, const DeviceOptions&)> open;
+};
+
+// A back end defines one of these at namespace scope.
+struct DriverRegistration {
+  explicit DriverRegistration(std::string_view name, Driver driver);
+};
+
+// The preferred device comes first.
+std::vector<DeviceInfo> list_devices();
+
+// `name` is an id, a back end's name for its first device, llama.cpp's spelling (none, CUDA0, MTL0), or empty for the
+// preferred device.
+std::unique_ptr<Backend> open_device(std::string_view name, const DeviceOptions& options = {});
+
+}  // namespace temper

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "ops/value.h"
+
+namespace temper {
+
+constexpr int kPageTokens = 64;
+
+// One layer's paged cache. A page holds kPageTokens consecutive positions of one sequence, and is a contiguous run of
+// bytes whose inner order belongs to the back end. Cells past a sequence's length may hold anything, NaN included.
+struct KvCache {
+  Value keys;    // Bound, [pages, kv_heads, kPageTokens, key_dim]
+  Value values;  // Bound, [pages, kv_heads, kPageTokens, value_dim]
+
+  int64_t pages() const { return keys.shape[0]; }
+  int kv_heads() const { return static_cast<int>(keys.shape[1]); }
+  int key_dim() const { return static_cast<int>(keys.columns()); }
+  int value_dim() const { return static_cast<int>(values.columns()); }
+
+  void validate(std::string_view op) const;
+};
+
+}  // namespace temper
