@@ -1,0 +1,109 @@
+"""Fixtures for the end-to-end tests. Heavy or optional packages are imported only where they are used."""
+
+import functools
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+REPO = Path(__file__).resolve().parents[2]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "temper"
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("temper")
+    group.addoption("--temper", type=Path, default=REPO / "build" / "temper", help="the program to test")
+    group.addoption("--device", default="cpu", help="the device that models run on")
+    group.addoption("--shared", type=Path, default=REPO.parent / "shared", help="the folder of test data and tools")
+
+
+class Temper:
+    """Runs the program. Dying by a signal fails the test, whatever status was expected."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __call__(self, *args, status=0, input="", env=None, cwd=None, timeout=600):
+        """Returns a CompletedProcess whose output is text, with line ends untouched.
+
+        `status=None` accepts any exit status. `env` is added to the environment; a value of None removes a name.
+        """
+        command = [str(self.path), *map(str, args)]
+        variables = {name: str(value) for name, value in {**os.environ, **(env or {})}.items() if value is not None}
+        data = input.encode() if isinstance(input, str) else input
+        result = subprocess.run(command, input=data, capture_output=True, env=variables, cwd=cwd, timeout=timeout)
+        result.stdout = result.stdout.decode(errors="surrogateescape")
+        result.stderr = result.stderr.decode(errors="replace")
+        if result.returncode < 0:
+            pytest.fail(f"{shlex.join(command)}\ndied by signal {-result.returncode}:\n{result.stderr}")
+        if status is not None and result.returncode != status:
+            pytest.fail(f"{shlex.join(command)}\nexited with {result.returncode}, not {status}:\n{result.stderr}")
+        return result
+
+    def error(self, *args, status=1, **options):
+        """Expects a failure, and returns its cause: the last line of standard error."""
+        lines = self(*args, status=status, **options).stderr.splitlines()
+        assert lines, "the program failed without giving a cause"
+        assert "internal error" not in lines[-1]
+        return lines[-1]
+
+
+@pytest.fixture(scope="session")
+def temper(pytestconfig):
+    path = pytestconfig.getoption("temper").resolve()
+    if not path.is_file():
+        pytest.fail(f"{path} is missing: run scripts/build, or pass --temper", pytrace=False)
+    return Temper(path)
+
+
+@pytest.fixture(scope="session")
+def device(pytestconfig):
+    """What a test passes as --device."""
+    return pytestconfig.getoption("device")
+
+
+@pytest.fixture(scope="session")
+def shared(pytestconfig):
+    """The folder, kept beside the repository, that holds data/ and tools/."""
+    path = pytestconfig.getoption("shared").resolve()
+    if not path.is_dir():
+        pytest.skip(f"there is no shared folder at {path}: pass --shared")
+    return path
+
+
+@pytest.fixture(scope="session")
+def synth_model(shared, tmp_path_factory):
+    """synth_model("tiny-llama", "Q4_K_M", "--seed", 7) is a GGUF file of random weights. Tests share it: copy it to
+    change it."""
+
+    @functools.cache
+    def make(shape, mix="F32", *flags):
+        path = tmp_path_factory.mktemp("synth") / f"{shape}-{mix}.gguf"
+        tool = shared / "tools" / "synth_gguf.py"
+        subprocess.run([sys.executable, tool, shape, mix, path, *map(str, flags)], check=True)
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    """The folder of a small pretrained model, in the standard Hugging Face cache."""
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        return Path(hub.snapshot_download(REAL_MODEL, allow_patterns=["*.json", "*.safetensors", "merges.txt"]))
+    except OSError as error:
+        pytest.skip(f"{REAL_MODEL} cannot be downloaded: {error}")
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """The prefix of the packaged llama.cpp that serves as an oracle: bin/, include/ and lib/."""
+    prefix = CACHE / "llama.cpp"
+    if not (prefix / "bin" / "llama-cli").exists():
+        pytest.skip(f"there is no llama.cpp in {prefix}: scripts/test installs it where micromamba is present")
+    return prefix
