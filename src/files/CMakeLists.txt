@@ -1,0 +1,4 @@
+find_package(CURL REQUIRED)
+
+temper_layer(files PUBLIC temper_core temper_quant PRIVATE CURL::libcurl nlohmann_json::nlohmann_json)
+temper_tests(files temper_files nlohmann_json::nlohmann_json)
