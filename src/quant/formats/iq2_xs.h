@@ -1,0 +1,32 @@
+#pragma once
+
+#include "quant/lattice.h"
+
+namespace temper {
+namespace quant {
+
+// Points of 8 weights, in sub-blocks of 16: weight = scale * (sub_scale + 1/2) / 4 * sign * point
+struct IQ2_XS {
+  static TEMPER_CONSTANT constexpr int kWeights = 256;
+  static TEMPER_CONSTANT constexpr int kScaleSpan = 16;
+  static TEMPER_CONSTANT constexpr bool kHasOffset = false;
+
+  struct Block {
+    Half scale;
+    Word16 points[32];      // A 9-bit index, then seven bits of signs.
+    uint8_t sub_scales[8];  // Four bits each, in order.
+  };
+
+  static TEMPER_INLINE Group unpack(TEMPER_DEVICE const Block& block, int group) {
+    const int sub_scale = field<4>(block.sub_scales[group >> 1], group & 1);
+    Group result = {{}, block.scale.value() * (0.5F + float(sub_scale)) * 0.25F, 0.0F};
+    for (int octet = 0; octet < 2; ++octet) {
+      const int point = block.points[2 * group + octet].bits();
+      put_signed(result, octet, iq2_xs_point(point & 511), with_parity(point >> 9));
+    }
+    return result;
+  }
+};
+
+}  // namespace quant
+}  // namespace temper

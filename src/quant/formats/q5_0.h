@@ -1,0 +1,31 @@
+#pragma once
+
+#include "quant/block.h"
+
+namespace temper {
+namespace quant {
+
+// weight = scale * (code - 16)
+struct Q5_0 {
+  static TEMPER_CONSTANT constexpr int kWeights = 32;
+  static TEMPER_CONSTANT constexpr int kScaleSpan = 32;
+  static TEMPER_CONSTANT constexpr bool kHasOffset = false;
+
+  struct Block {
+    Half scale;
+    uint8_t high[4];  // Bit 4 of each code, in the order of the weights.
+    uint8_t low[16];  // Weights 0 to 15 in the low nibbles, 16 to 31 in the high.
+  };
+
+  static TEMPER_INLINE Group unpack(TEMPER_DEVICE const Block& block, int group) {
+    Group result = {{}, block.scale.value(), 0.0F};
+    const uint32_t high = block.high[2 * group] | (block.high[2 * group + 1] << 8);
+    for (int i = 0; i < kGroupWeights; ++i) {
+      result.codes[i] = int8_t(planar<4, 16>(block.low, group, i) + 16 * field<1>(high, i) - 16);
+    }
+    return result;
+  }
+};
+
+}  // namespace quant
+}  // namespace temper
