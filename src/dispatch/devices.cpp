@@ -6,6 +6,8 @@
 namespace temper {
 namespace {
 
+constexpr std::string_view kUnlistedDriver = "reference";  // For developers: it opens by name, but is never offered.
+
 std::map<std::string, Driver, std::less<>>& drivers() {
   static std::map<std::string, Driver, std::less<>> registered;
   return registered;
@@ -28,7 +30,9 @@ DriverRegistration::DriverRegistration(std::string_view name, Driver driver) {
 
 std::vector<DeviceInfo> list_devices() {
   std::vector<DeviceInfo> devices;
-  for (const auto& [name, driver] : drivers()) std::ranges::move(driver.list(), std::back_inserter(devices));
+  for (const auto& [name, driver] : drivers()) {
+    if (name != kUnlistedDriver) std::ranges::move(driver.list(), std::back_inserter(devices));
+  }
   std::ranges::stable_sort(devices, std::greater{}, &DeviceInfo::preference);
   return devices;
 }

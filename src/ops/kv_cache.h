@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "ops/value.h"
@@ -19,8 +20,15 @@ struct KvCache {
   int kv_heads() const { return static_cast<int>(keys.shape[1]); }
   int key_dim() const { return static_cast<int>(keys.columns()); }
   int value_dim() const { return static_cast<int>(values.columns()); }
+  // What one position takes, over all heads.
+  int64_t position_bytes() const { return (keys.bytes() + values.bytes()) / (pages() * kPageTokens); }
+  // The row of `keys` and `values` that holds a slot's head, where pages are row-major.
+  int64_t row_of(int64_t slot, int kv_head) const {
+    return (slot / kPageTokens * kv_heads() + kv_head) * kPageTokens + slot % kPageTokens;
+  }
 
   void validate(std::string_view op) const;
+  std::string traits() const;  // "Q8_0/Q4_0 128/128"
 };
 
 }  // namespace temper

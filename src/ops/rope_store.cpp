@@ -1,0 +1,104 @@
+#include "ops/rope_store.h"
+
+#include <cmath>
+
+#include "ops/reference_memory.h"
+
+namespace temper {
+namespace {
+
+void normalise(std::span<double> head, std::span<const double> gains, double epsilon) {
+  if (gains.empty()) return;
+  const double scale = 1 / std::sqrt(dot(head, head) / head.size() + epsilon);
+  for (size_t i = 0; i < head.size(); ++i) head[i] *= scale * gains[i];
+}
+
+// The cosine and sine of each pair's angle, times the magnitude.
+using Turns = std::vector<std::pair<double, double>>;
+
+Turns turns_at(int32_t position, std::span<const double> frequencies, double magnitude) {
+  Turns turns;
+  for (const double frequency : frequencies) {
+    const double angle = static_cast<float>(position) * static_cast<float>(frequency);
+    turns.emplace_back(std::cos(angle) * magnitude, std::sin(angle) * magnitude);
+  }
+  return turns;
+}
+
+void turn(std::span<double> head, const Turns& turns, RopePairing pairing) {
+  for (size_t pair = 0; pair < turns.size(); ++pair) {
+    double& first = head[pairing == RopePairing::Adjacent ? 2 * pair : pair];
+    double& second = head[pairing == RopePairing::Adjacent ? 2 * pair + 1 : pair + turns.size()];
+    const auto [cosine, sine] = turns[pair];
+    std::tie(first, second) = std::pair(first * cosine - second * sine, first * sine + second * cosine);
+  }
+}
+
+}  // namespace
+
+void RopeStore::validate() const {
+  cache.validate(kName);
+  Expect(kName, "queries", queries).dtype({DType::F32}).rank(2);
+  const int64_t rows = queries.rows();
+  const int64_t key_dim = cache.key_dim();
+  require(queries.columns() % key_dim == 0,
+          "rope_store: queries are {} wide, which is not a whole number of heads of {}", queries.columns(), key_dim);
+  Expect(kName, "keys", keys).dtype({DType::F32}).shape({rows, cache.kv_heads() * key_dim});
+  Expect(kName, "values", values).dtype({DType::F32}).shape({rows, int64_t{cache.kv_heads()} * cache.value_dim()});
+  if (query_gain) Expect(kName, "query_gain", query_gain).dtype({DType::F32}).shape({key_dim});
+  if (key_gain) Expect(kName, "key_gain", key_gain).dtype({DType::F32}).shape({key_dim});
+  Expect(kName, "frequencies", rope.frequencies).dtype({DType::F32}).rank(1);
+  require(2 * rope.frequencies.columns() <= key_dim, "rope_store: {} frequencies are too many for a head of {}",
+          rope.frequencies.columns(), key_dim);
+  Expect(kName, "positions", positions).dtype({DType::I32}).shape({rows});
+  Expect(kName, "slots", slots).dtype({DType::I32}).shape({rows});
+  Expect(kName, "out", out).dtype({out_dtype()}).shape(out_shape()).contiguous();
+}
+
+Operands RopeStore::operands() const {
+  return {.reads = {queries, keys, values, query_gain, key_gain, rope.frequencies, positions, slots},
+          .writes = {out, cache.keys, cache.values}};
+}
+
+Cost RopeStore::cost() const {
+  const int64_t stored = queries.rows() * cache.position_bytes();
+  return {.bytes = static_cast<double>(queries.bytes() + keys.bytes() + values.bytes() + out.bytes() + stored),
+          .flops = 3.0 * (queries.shape.elements() + keys.shape.elements())};
+}
+
+Problem RopeStore::problem() const {
+  return {.traits = cache.traits() + (query_gain || key_gain ? " norm" : ""),
+          .sizes = {{"rows", queries.rows()}, {"heads", heads()}, {"kv_heads", cache.kv_heads()}}};
+}
+
+void RopeStore::reference(ReferenceMemory& memory) const {
+  const std::vector<double> frequencies = memory.all(rope.frequencies);
+  const std::vector<double> query_gains = memory.all(query_gain);
+  const std::vector<double> key_gains = memory.all(key_gain);
+  const int64_t key_dim = cache.key_dim();
+  const int64_t value_dim = cache.value_dim();
+
+  for (int64_t row = 0; row < queries.rows(); ++row) {
+    const Turns turns = turns_at(memory.records(positions)[row], frequencies, rope.magnitude);
+    const auto prepared = [&](const Value& source, std::span<const double> gains) {
+      std::vector<double> elements = memory.row(source, row);
+      for (size_t first = 0; first < elements.size(); first += key_dim) {
+        normalise(std::span(elements).subspan(first, key_dim), gains, epsilon);
+        turn(std::span(elements).subspan(first, key_dim), turns, rope.pairing);
+      }
+      return elements;
+    };
+    memory.set_row(out, row, prepared(queries, query_gains));
+
+    const int32_t slot = memory.records(slots)[row];
+    if (slot < 0) continue;
+    const std::vector<double> key = prepared(keys, key_gains);
+    const std::vector<double> value = memory.row(values, row);
+    for (int head = 0; head < cache.kv_heads(); ++head) {
+      memory.set_row(cache.keys, cache.row_of(slot, head), std::span(key).subspan(head * key_dim, key_dim));
+      memory.set_row(cache.values, cache.row_of(slot, head), std::span(value).subspan(head * value_dim, value_dim));
+    }
+  }
+}
+
+}  // namespace temper

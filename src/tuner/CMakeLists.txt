@@ -1,0 +1,8 @@
+temper_layer(tuner PUBLIC temper_dispatch PRIVATE Threads::Threads)
+
+# The reference registers itself as the other back ends do, so its driver is linked whole.
+add_library(temper_reference OBJECT reference_driver.cpp)
+target_link_libraries(temper_reference PUBLIC temper_tuner)
+target_link_libraries(temper_backends INTERFACE temper_reference $<TARGET_OBJECTS:temper_reference>)
+
+temper_tests(tuner temper_tuner temper_backends)
