@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/error.h"
 #include "core/half.h"
 #include "quant/formats.h"
 
@@ -31,6 +32,8 @@ void decode_blocks(const std::byte* bytes, std::span<float> values) {
 }
 
 }  // namespace
+
+void quant::throw_not_a_block_format(DType dtype) { fail("{} is not a block format", name_of(dtype)); }
 
 void decode(DType dtype, const std::byte* bytes, std::span<float> values) {
   if (values.empty()) return;

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "core/error.h"
 #include "quant/codec.h"
 #include "quant/fields.h"
 #include "quant/formats.h"

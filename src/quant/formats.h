@@ -31,7 +31,6 @@
 #ifndef __METAL_VERSION__
 
 #include "core/dtype.h"
-#include "core/error.h"
 
 namespace temper::quant {
 
@@ -46,6 +45,8 @@ inline constexpr DType kDTypeOf = Format::kIsNotABlockFormat;
 TEMPER_BLOCK_FORMATS(TEMPER_DESCRIBE)
 #undef TEMPER_DESCRIBE
 
+[[noreturn]] void throw_not_a_block_format(DType dtype);
+
 // Returns visitor(Format{}) for the block format `dtype`.
 template <class Visitor>
 decltype(auto) visit_format(DType dtype, Visitor&& visitor) {
@@ -56,7 +57,7 @@ decltype(auto) visit_format(DType dtype, Visitor&& visitor) {
     TEMPER_BLOCK_FORMATS(TEMPER_CASE)
 #undef TEMPER_CASE
     default:
-      fail("{} is not a block format", name_of(dtype));
+      throw_not_a_block_format(dtype);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "core/error.h"
 #include "quant/codec.h"
 #include "quant/fields.h"
 #include "quant/formats.h"
