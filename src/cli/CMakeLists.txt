@@ -9,3 +9,5 @@ foreach(layer backends dispatch tuner files text models engine)
 endforeach()
 target_link_libraries(temper PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(temper PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS TEMPER_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(parser.cpp PROPERTIES COMPILE_OPTIONS -O0)  # It runs once, and is slow to optimise.
