@@ -13,6 +13,7 @@ APT_BUILD="
   libedit-dev
   libfmt-dev
   libpcre2-dev
+  libssl-dev
   libutf8proc-dev
   ninja-build
   nlohmann-json3-dev
@@ -44,6 +45,7 @@ BREW_BUILD="
   fmt
   ninja
   nlohmann-json
+  openssl@3
   pcre2
   pkgconf
   utf8proc
