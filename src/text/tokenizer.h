@@ -15,6 +15,8 @@ class Text;
 
 using Token = int32_t;
 
+constexpr size_t kMaxTextBytes = 256'000'000;  // Of one text to encode.
+
 // GGUF's ids for the kinds of token. Control and Unknown tokens are markers; a UserDefined one, such as <think>, is
 // ordinary text that is matched whole.
 enum class TokenType : uint8_t { Normal = 1, Unknown, Control, UserDefined, Unused, Byte };
