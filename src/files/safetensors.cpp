@@ -1,0 +1,107 @@
+#include "files/safetensors.h"
+
+#include <cstring>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "core/error.h"
+#include "files/file_io.h"
+#include "files/json.h"
+#include "files/mapped_file.h"
+
+namespace temper {
+namespace {
+
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+
+const Json& member(const Json& object, const char* key) {
+  static const Json absent;
+  const auto found = object.find(key);
+  return found == object.end() ? absent : *found;
+}
+
+// Nothing, unless it is an array of sizes.
+std::optional<std::vector<int64_t>> sizes_in(const Json& array) {
+  if (!array.is_array()) return std::nullopt;
+  std::vector<int64_t> sizes;
+  for (const Json& item : array) {
+    if (!item.is_number_integer() || item.get<int64_t>() < 0) return std::nullopt;
+    sizes.push_back(item.get<int64_t>());
+  }
+  return sizes;
+}
+
+Weight read_tensor(const MappedFile& file, uint64_t data_start, const std::string& name, const Json& entry) {
+  const Json& type = member(entry, "dtype");
+  const auto extents = sizes_in(member(entry, "shape"));
+  const auto range = sizes_in(member(entry, "data_offsets"));
+  require(type.is_string() && extents && range && range->size() == 2,
+          "{} is damaged: tensor {} has no valid dtype, shape and data_offsets", file.path(), quote(name));
+
+  const auto& spelling = type.get_ref<const std::string&>();
+  const std::optional<DType> dtype = dtype_from_name(spelling);
+  require(dtype && is_float(*dtype), "{}: tensor {} has type {}; the supported types are F32, F16 and BF16",
+          file.path(), quote(name), quote(spelling));
+  const Shape shape(*extents);
+  require(range->back() - range->front() == size_bytes(*dtype, shape.elements()),
+          "{} is damaged: the offsets of tensor {} do not match its shape {}", file.path(), quote(name), shape.str());
+  return file.weight(name, *dtype, shape, data_start + range->front());
+}
+
+std::vector<Weight> read_shards(const std::string& folder, const std::string& index_path) {
+  const Json index = read_json_file(index_path);
+  const Json& weight_map = member(index, "weight_map");
+  require(weight_map.is_object(), "{} is damaged: it has no weight_map", index_path);
+
+  std::set<std::string> shards;
+  for (const Json& shard : weight_map) {
+    require(shard.is_string() && shard.get_ref<const std::string&>().find('/') == std::string::npos,
+            "{} is damaged: a shard must be a file in the same folder", index_path);
+    shards.insert(shard.get<std::string>());
+  }
+  std::vector<Weight> tensors;
+  std::set<std::string_view> names;
+  for (const std::string& shard : shards) {
+    for (const Weight& tensor : read_safetensors(fmt::format("{}/{}", folder, shard))) {
+      require(names.insert(tensor->name).second, "{}: tensor {} is in two shards", folder, quote(tensor->name));
+      tensors.push_back(tensor);
+    }
+  }
+  for (auto entry = weight_map.begin(); entry != weight_map.end(); ++entry) {
+    require(names.contains(entry.key()), "{} lists tensor {}, which no shard holds", index_path, quote(entry.key()));
+  }
+  return tensors;
+}
+
+}  // namespace
+
+std::vector<Weight> read_safetensors(const std::string& path) {
+  const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
+  const std::string_view contents = file->text();
+  refuse_placeholder(path, contents.substr(0, 1024));
+
+  uint64_t header_bytes = 0;
+  require(contents.size() > sizeof header_bytes && contents[sizeof header_bytes] == '{', "{} is not a safetensors file",
+          path);
+  std::memcpy(&header_bytes, contents.data(), sizeof header_bytes);
+  require(header_bytes <= kMaxHeaderBytes, "{} is damaged: its header claims {} bytes", path, header_bytes);
+  const uint64_t data_start = sizeof header_bytes + header_bytes;
+  require(data_start <= contents.size(), "{} is truncated: it ends inside its header", path);
+
+  const Json header = parse_json(contents.substr(sizeof header_bytes, header_bytes), path);
+  std::vector<Weight> tensors;
+  for (auto entry = header.begin(); entry != header.end(); ++entry) {
+    if (entry.key() != "__metadata__") tensors.push_back(read_tensor(*file, data_start, entry.key(), *entry));
+  }
+  return tensors;
+}
+
+std::vector<Weight> read_safetensors_folder(const std::string& folder) {
+  const std::string single = folder + "/model.safetensors";
+  const std::string index = single + ".index.json";
+  if (path_exists(single)) return read_safetensors(single);
+  require(path_exists(index), "{} has neither model.safetensors nor model.safetensors.index.json", folder);
+  return read_shards(folder, index);
+}
+
+}  // namespace temper

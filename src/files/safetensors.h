@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace temper {
+
+// Maps one file of F32, F16 or BF16 tensors. Each tensor keeps the mapping alive.
+std::vector<Weight> read_safetensors(const std::string& path);
+
+// The weights of a Hugging Face folder: model.safetensors, or the shards that model.safetensors.index.json lists.
+std::vector<Weight> read_safetensors_folder(const std::string& folder);
+
+}  // namespace temper

@@ -1,0 +1,34 @@
+#pragma once
+
+// To add an architecture, write its file in models/architectures and list it in architecture.cpp.
+
+#include <string_view>
+#include <vector>
+
+#include "models/checkpoint.h"
+#include "models/model.h"
+#include "ops/rope_store.h"
+
+namespace temper {
+
+class FolderConfig;
+class Loader;
+
+struct Architecture {
+  std::string_view name;                      // GGUF's general.architecture.
+  std::vector<std::string_view> model_types;  // The model_type values of config.json that it runs.
+  // In a folder it is always Halves.
+  RopePairing gguf_pairing = RopePairing::Halves;
+  // Turns whatever config.json says beyond the usual sizes into GGUF keys, or refuses it.
+  void (*import_config)(FolderConfig& config) = nullptr;
+  Model (*load)(Loader& loader) = nullptr;
+};
+
+// Both refuse an unknown one, listing those that are supported.
+const Architecture& architecture_of(const Checkpoint& checkpoint);
+const Architecture& architecture_for_model_type(std::string_view model_type);
+
+// Checks every size and shape, and refuses a checkpoint that holds anything which the model would leave out.
+Model load_model(const Checkpoint& checkpoint);
+
+}  // namespace temper

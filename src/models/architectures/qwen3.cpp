@@ -1,0 +1,27 @@
+// Qwen3: Llama's block, with an RMS norm on each query and key head.
+
+#include "models/layers.h"
+
+namespace temper {
+namespace {
+
+Model load(Loader& loader) {
+  const Sizes sizes = read_sizes(loader);
+  const Rotary rotary = load_rotary(loader, sizes.kv.key_dim);
+
+  Model model = load_ends(loader, sizes);
+  for (int layer = 0; layer < sizes.layers; ++layer) {
+    const BlockLoader block{loader, sizes, layer};
+    model.blocks.push_back({.mixer_norm = block.norm("attn_norm"),
+                            .mixer = block.attention(rotary, {.head_norms = true}),
+                            .feed_forward_norm = block.norm("ffn_norm"),
+                            .feed_forward = block.swiglu()});
+  }
+  return model;
+}
+
+}  // namespace
+
+extern const Architecture kQwen3{.name = "qwen3", .model_types = {"qwen3"}, .load = load};
+
+}  // namespace temper

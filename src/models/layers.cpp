@@ -1,0 +1,141 @@
+#include "models/layers.h"
+
+#include <cmath>
+
+#include "ops/linear.h"
+
+namespace temper {
+namespace {
+
+std::string tensor_name(const BlockLoader& block, std::string_view name, std::string_view suffix = "weight") {
+  return fmt::format("blk.{}.{}.{}", block.layer, name, suffix);
+}
+
+class Dense {
+ public:
+  Dense(const BlockLoader& block, std::string_view name, int64_t outputs, int64_t inputs)
+      : weight_(block.loader.matrix(tensor_name(block, name), outputs, inputs)),
+        bias_(block.loader.optional_vector(tensor_name(block, name, "bias"), outputs)) {}
+
+  int64_t outputs() const { return weight_->shape[0]; }
+  Projection in(Plan& plan) const { return {plan.weight(weight_), plan.weight(bias_)}; }
+
+ private:
+  Weight weight_;
+  Weight bias_;
+};
+
+class GroupedQueryAttention final : public Mixer {
+ public:
+  GroupedQueryAttention(const BlockLoader& block, const Sizes& sizes, Rotary rotary, const AttentionOptions& options)
+      : query_(block, "attn_q", int64_t{sizes.heads} * sizes.kv.key_dim, sizes.width),
+        key_(block, "attn_k", int64_t{sizes.kv.heads} * sizes.kv.key_dim, sizes.width),
+        value_(block, "attn_v", int64_t{sizes.kv.heads} * sizes.kv.value_dim, sizes.width),
+        output_(block, "attn_output", sizes.width, int64_t{sizes.heads} * sizes.kv.value_dim),
+        rotary_(std::move(rotary)),
+        kv_(sizes.kv),
+        epsilon_(sizes.epsilon),
+        window_(options.window) {
+    if (!options.head_norms) return;
+    query_gain_ = block.loader.vector(tensor_name(block, "attn_q_norm"), kv_.key_dim);
+    key_gain_ = block.loader.vector(tensor_name(block, "attn_k_norm"), kv_.key_dim);
+  }
+
+  KvShape kv_shape() const override { return kv_; }
+
+  Value record(const Pass& pass, const KvCache& cache, const Value& x, const Value& residual) const override {
+    Plan& plan = pass.plan;
+    const Value qkv = plan.add(Linear{.x = x, .projections = {query_.in(plan), key_.in(plan), value_.in(plan)}});
+    const Value queries =
+        plan.add(RopeStore{.queries = qkv.slice_columns(0, query_.outputs()),
+                           .keys = qkv.slice_columns(query_.outputs(), key_.outputs()),
+                           .values = qkv.slice_columns(query_.outputs() + key_.outputs(), value_.outputs()),
+                           .query_gain = plan.weight(query_gain_),
+                           .key_gain = plan.weight(key_gain_),
+                           .epsilon = epsilon_,
+                           .rope = rotary_.in(plan),
+                           .positions = pass.positions,
+                           .slots = pass.slots,
+                           .cache = cache});
+    const Value attended = plan.add(Attention{.queries = queries,
+                                              .cache = cache,
+                                              .batch = pass.batch,
+                                              .scale = 1 / std::sqrt(static_cast<float>(kv_.key_dim)),
+                                              .window = window_});
+    return plan.add(Linear{.x = attended, .projections = {output_.in(plan)}, .residual = residual});
+  }
+
+ private:
+  Dense query_;
+  Dense key_;
+  Dense value_;
+  Dense output_;
+  Weight query_gain_;
+  Weight key_gain_;
+  Rotary rotary_;
+  KvShape kv_;
+  float epsilon_;
+  int window_;
+};
+
+class SwiGlu final : public FeedForward {
+ public:
+  SwiGlu(const BlockLoader& block, int hidden, int width)
+      : gate_(block, "ffn_gate", hidden, width),
+        up_(block, "ffn_up", hidden, width),
+        down_(block, "ffn_down", width, hidden) {}
+
+  Value record(Plan& plan, const Value& x, const Value& residual) const override {
+    const Value hidden = plan.add(Linear{.x = x, .projections = {gate_.in(plan), up_.in(plan)}, .gated = true});
+    return plan.add(Linear{.x = hidden, .projections = {down_.in(plan)}, .residual = residual});
+  }
+
+ private:
+  Dense gate_;
+  Dense up_;
+  Dense down_;
+};
+
+}  // namespace
+
+Sizes read_sizes(Loader& loader) {
+  Sizes sizes{.layers = loader.size("block_count"),
+              .width = loader.size("embedding_length"),
+              .feed_forward = loader.size("feed_forward_length"),
+              .heads = loader.size("attention.head_count"),
+              .epsilon = loader.number("attention.layer_norm_rms_epsilon")};
+  sizes.kv = {.heads = loader.size("attention.head_count_kv", sizes.heads),
+              .key_dim = loader.size("attention.key_length", sizes.width / sizes.heads),
+              .value_dim = loader.size("attention.value_length", sizes.width / sizes.heads)};
+  require(sizes.heads % sizes.kv.heads == 0, "{} query heads cannot share {} KV heads evenly", sizes.heads,
+          sizes.kv.heads);
+  for (const int dim : {sizes.kv.key_dim, sizes.kv.value_dim}) {
+    require(dim >= 1 && dim <= kMaxHeadDim, "the head size {} is out of range", dim);
+  }
+  return sizes;
+}
+
+Model load_ends(Loader& loader, const Sizes& sizes) {
+  const int64_t vocabulary = loader.rows_of("token_embd.weight");
+  const Weight embedding = loader.matrix("token_embd.weight", vocabulary, sizes.width);
+  const bool tied = !loader.has_tensor("output.weight");
+  return {.embedding = embedding,
+          .final_norm = {loader.vector("output_norm.weight", sizes.width), sizes.epsilon},
+          .head = tied ? embedding : loader.matrix("output.weight", vocabulary, sizes.width),
+          .trained_context = loader.size("context_length"),
+          .weight_bytes = loader.total_bytes()};
+}
+
+RmsNorm BlockLoader::norm(std::string_view name) const {
+  return {loader.vector(tensor_name(*this, name), sizes.width), sizes.epsilon};
+}
+
+std::shared_ptr<const Mixer> BlockLoader::attention(const Rotary& rotary, const AttentionOptions& options) const {
+  return std::make_shared<GroupedQueryAttention>(*this, sizes, rotary, options);
+}
+
+std::shared_ptr<const FeedForward> BlockLoader::swiglu() const {
+  return std::make_shared<SwiGlu>(*this, sizes.feed_forward, sizes.width);
+}
+
+}  // namespace temper

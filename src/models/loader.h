@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "models/architecture.h"
+
+namespace temper {
+
+// Bounds on what a file may claim.
+constexpr int64_t kMaxSize = int64_t{1} << 30;
+constexpr int kMaxHeadDim = 4096;
+
+// An architecture's way into a checkpoint. It checks what it hands out, and remembers what was never asked for.
+class Loader {
+ public:
+  Loader(const Checkpoint& checkpoint, const Architecture& architecture);
+
+  RopePairing pairing() const { return pairing_; }
+  int64_t total_bytes() const;
+
+  // Keys are given without the architecture's prefix. With no fallback, a key must be present.
+  int size(std::string_view key, std::optional<int> fallback = {});        // From 1 to 2^30.
+  float number(std::string_view key, std::optional<float> fallback = {});  // Positive and finite.
+  std::string_view text(std::string_view key, std::string_view fallback);
+  bool is_set(std::string_view key) const;  // Present, and not zero.
+
+  bool has_tensor(std::string_view name) const { return tensors_.contains(name); }
+  int64_t rows_of(std::string_view name) const;
+  Weight matrix(std::string_view name, int64_t outputs, int64_t inputs);  // In the checkpoint's own format.
+  Weight vector(std::string_view name, int64_t length);                   // As F32.
+  Weight optional_vector(std::string_view name, int64_t length);
+
+  // Throws for a tensor, or a key that changes the arithmetic, which was not asked for.
+  void refuse_leftovers() const;
+
+ private:
+  std::string full_key(std::string_view key) const;
+  std::string read_key(std::string_view key);
+  const Weight& find(std::string_view name) const;
+  const Weight& take(std::string_view name, const Shape& shape);
+
+  const Checkpoint& checkpoint_;
+  std::string_view architecture_;
+  RopePairing pairing_;
+  std::map<std::string_view, Weight> tensors_;
+  std::set<const HostTensor*> taken_;
+  std::set<std::string, std::less<>> read_keys_;
+};
+
+}  // namespace temper

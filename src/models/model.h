@@ -1,0 +1,79 @@
+#pragma once
+
+// A decoder-only model, which records itself into a plan. It knows nothing of devices or weight formats.
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "ops/attention.h"
+#include "ops/plan.h"
+
+namespace temper {
+
+// One forward pass over a ragged batch: the plan being recorded, and the data that changes from step to step.
+struct Pass {
+  Plan& plan;
+  Value tokens;     // I32 [rows]
+  Value positions;  // I32 [rows]
+  Value slots;      // I32 [rows]: where each row's key and value go.
+  RaggedBatch batch;
+  std::span<const KvCache> caches;  // One a layer.
+  Value wanted_rows;                // I32 [outputs]: the rows whose logits are wanted. Absent for all of them.
+};
+
+// What a layer keeps of each position.
+struct KvShape {
+  int heads = 0;
+  int key_dim = 0;
+  int value_dim = 0;
+};
+
+struct RmsNorm {
+  Weight gain;
+  float epsilon = 0;
+
+  Value operator()(Plan& plan, const Value& x, const Value& out = {}) const;
+};
+
+// The half of a block that looks at other positions. Returns residual + f(x).
+class Mixer {
+ public:
+  virtual ~Mixer() = default;
+  virtual KvShape kv_shape() const = 0;
+  virtual Value record(const Pass& pass, const KvCache& cache, const Value& x, const Value& residual) const = 0;
+};
+
+// The half that treats each row alone. Returns residual + f(x).
+class FeedForward {
+ public:
+  virtual ~FeedForward() = default;
+  virtual Value record(Plan& plan, const Value& x, const Value& residual) const = 0;
+};
+
+struct Block {
+  RmsNorm mixer_norm;
+  std::shared_ptr<const Mixer> mixer;
+  RmsNorm feed_forward_norm;
+  std::shared_ptr<const FeedForward> feed_forward;
+};
+
+struct Model {
+  Weight embedding;  // [vocabulary, width]
+  std::vector<Block> blocks;
+  RmsNorm final_norm;
+  Weight head;  // [vocabulary, width]; the embedding itself where the two are tied.
+  int64_t trained_context = 0;
+  int64_t weight_bytes = 0;
+
+  int64_t vocabulary() const { return embedding->shape[0]; }
+  int64_t width() const { return embedding->shape[1]; }
+
+  // The normalised last hidden state of each wanted row, F32 [outputs, width]. An absent `out` becomes scratch.
+  Value record_body(const Pass& pass, const Value& out = {}) const;
+  // Their logits, F32 [outputs, vocabulary].
+  Value record_head(Plan& plan, const Value& hidden, const Value& out = {}) const;
+};
+
+}  // namespace temper
