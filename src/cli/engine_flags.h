@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "cli/device_flags.h"
+#include "cli/model_flags.h"
+#include "engine/engine.h"
+#include "models/checkpoint.h"
+
+namespace temper {
+
+// A model and the device that is to run it.
+struct LoadedModel {
+  Checkpoint checkpoint;
+  Model model;
+  OpenedDevice device;
+
+  EngineOptions fit(const EngineOptions& options) const { return fit_to_device(model, *device.backend, options); }
+  Engine start(const EngineOptions& fitted) const { return {model, *device.backend, *device.selector, fitted}; }
+};
+
+// What every command that runs a model takes: the model, the device, -ngl, -fa, -ctk and -ctv.
+struct EngineFlags {
+  ModelFlags model;
+  DeviceFlags device;
+  EngineOptions options;
+  std::optional<int64_t> gpu_layers;  // Negative for all.
+
+  void declare(Flags& flags);
+  void declare_chunk(Flags& flags);  // -ub and -b.
+  LoadedModel load(WithTokenizer tokenizer) const;
+};
+
+}  // namespace temper

@@ -1,0 +1,85 @@
+#include "engine/benchmark.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <numeric>
+
+namespace temper {
+namespace {
+
+class Trial {
+ public:
+  Trial(Engine& engine, const Workload& workload)
+      : engine_(engine),
+        workload_(workload),
+        sampler_({}, engine.model().vocabulary()),
+        length_(workload.depth + workload.tokens),
+        text_(random_tokens(workload.sequences * length_, engine.model().vocabulary(), 1)),
+        latest_(workload.sequences) {
+    sequences_.reserve(workload.sequences);
+    for (int64_t i = 0; i < workload.sequences; ++i) {
+      Sequence& sequence = sequences_.emplace_back(engine.new_sequence());
+      const std::span<const Token> text = std::span(text_).subspan(i * length_, length_);
+      if (workload.depth > 0) engine.step({&sequence, text.first(workload.depth), RowKind::Prompt});
+      latest_[i] = text[workload.depth];
+      const std::span<const Token> fed = decodes() ? std::span(&latest_[i], 1) : text.subspan(workload.depth);
+      entries_.push_back({.sequence = &sequence, .tokens = fed, .kind = workload.kind, .sampler = &sampler_});
+    }
+  }
+
+  double tokens_per_second() {
+    for (Sequence& sequence : sequences_) sequence.truncate(workload_.depth);
+    const auto start = std::chrono::steady_clock::now();
+    for (int64_t steps = decodes() ? workload_.tokens : 1; steps > 0; --steps) {
+      std::ranges::copy(engine_.step(entries_), latest_.begin());
+    }
+    const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+    return static_cast<double>(workload_.sequences * workload_.tokens) / seconds.count();
+  }
+
+ private:
+  bool decodes() const { return workload_.kind == RowKind::Decode; }
+
+  Engine& engine_;
+  Workload workload_;
+  Sampler sampler_;
+  int64_t length_;
+  std::vector<Token> text_;    // [sequences, length]
+  std::vector<Token> latest_;  // Each sequence's last drawn token.
+  std::vector<Sequence> sequences_;
+  std::vector<StepEntry> entries_;
+};
+
+}  // namespace
+
+Speed measure_speed(Engine& engine, const Workload& workload, int repetitions, bool warm_up) {
+  Trial trial(engine, workload);
+  if (warm_up) trial.tokens_per_second();
+  std::vector<double> speeds(repetitions);
+  for (double& speed : speeds) speed = trial.tokens_per_second();
+  const double mean = std::accumulate(speeds.begin(), speeds.end(), 0.0) / repetitions;
+  double squares = 0;
+  for (const double speed : speeds) squares += (speed - mean) * (speed - mean);
+  return {.mean = mean, .deviation = std::sqrt(squares / std::max(repetitions - 1, 1))};
+}
+
+double speed_limit(const Engine& engine, const Workload& workload, const Limits& limits) {
+  // Cost is linear in the length of the cache, so the middle decode step stands for all of them.
+  const int64_t rows = workload.kind == RowKind::Decode ? 1 : workload.tokens;
+  const int64_t kv_length = workload.depth + (workload.kind == RowKind::Decode ? workload.tokens / 2 + 1 : rows);
+  const int64_t sequences = std::min(workload.sequences, kSliceOutputs);
+  const Cost cost = engine.cost(workload.kind, sequences, rows, kv_length);
+  const double seconds = std::max(cost.bytes / limits.read_bytes_per_second, cost.flops / limits.flops_per_second);
+  return static_cast<double>(sequences * rows) / seconds;
+}
+
+std::vector<Token> random_tokens(int64_t count, int64_t vocabulary, uint32_t seed) {
+  std::vector<Token> tokens(count);
+  for (int32_t i = 0; i < count; ++i) {
+    tokens[i] = static_cast<Token>(uniform_noise(seed, i, 0) * static_cast<double>(vocabulary));
+  }
+  return tokens;
+}
+
+}  // namespace temper

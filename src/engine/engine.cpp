@@ -1,0 +1,191 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "core/log.h"
+#include "core/math.h"
+
+namespace temper {
+namespace {
+
+constexpr int64_t kCpuChunkRows = 512;
+constexpr int64_t kGpuChunkRows = 4096;
+constexpr int64_t kLeastFittedContext = 512;
+
+int64_t power_of_two_above(int64_t value) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value))); }
+
+// The first of least, 4 least, 16 least, ... that holds `value`.
+int64_t coarse_bucket(int64_t value, int64_t least) {
+  while (least < value) least *= 4;
+  return least;
+}
+
+int64_t kv_bucket(int64_t kv_length, int64_t context) {
+  return std::min(coarse_bucket(kv_length, 1024), pages_for(context) * kPageTokens);
+}
+
+// A multiple of three words, so that it holds whole adjustments.
+int64_t tail_bucket(int64_t words) { return coarse_bucket(words, 3 * 8192); }
+
+// A chunk in the middle of a prompt computes one output that nobody reads, and so shares the last chunk's plan.
+int64_t outputs_bucket(int64_t outputs) { return outputs <= 64 ? power_of_two_above(outputs) : round_up(outputs, 64); }
+
+// Activations and logits, generously: the back end's own figure is known only once the weights are packed.
+int64_t working_bytes(const Model& model, int64_t chunk_rows) {
+  return size_bytes(DType::F32, 16 * chunk_rows * model.width() + kSliceOutputs * model.vocabulary());
+}
+
+}  // namespace
+
+EngineOptions fit_to_device(const Model& model, const Backend& backend, EngineOptions options) {
+  require(options.context <= kMaxContext, "a context of {} tokens is too long; the most is {}", options.context,
+          kMaxContext);
+  const bool context_given = options.context > 0;
+  if (!context_given) options.context = model.trained_context;
+  if (options.chunk_rows == 0) options.chunk_rows = backend.device().id == "cpu" ? kCpuChunkRows : kGpuChunkRows;
+  options.chunk_rows = std::min({options.chunk_rows, options.max_chunk_rows, options.context});
+
+  const int64_t free = backend.free_memory_bytes();
+  const int64_t page_bytes = kv_page_bytes(model, options.kv_types);
+  const int64_t working = working_bytes(model, options.chunk_rows);
+  const int64_t pages_that_fit = (free - model.weight_bytes - working) / page_bytes;
+  if (pages_for(options.context) <= pages_that_fit) return options;
+
+  if (!context_given && pages_that_fit * kPageTokens >= kLeastFittedContext) {
+    options.context = pages_that_fit * kPageTokens;
+    log_info("the context is cut from {} to {} tokens to fit in memory", model.trained_context, options.context);
+    return options;
+  }
+  const int64_t tokens = context_given ? options.context : std::min(options.context, kLeastFittedContext);
+  throw OutOfMemory(fmt::format(
+      "not enough memory on {}: {} is free, but the weights take {}, a cache of {} tokens {} and working space {}; {}",
+      backend.device().id, format_bytes(free), format_bytes(model.weight_bytes), tokens,
+      format_bytes(pages_for(tokens) * page_bytes), format_bytes(working),
+      model.weight_bytes < free ? "lower -c or -ub, or quantize the cache with -ctk and -ctv" : "use a smaller file"));
+}
+
+void require_prompt_fits(int64_t prompt_tokens, int64_t context) {
+  require(prompt_tokens <= context, "the prompt ({} tokens) exceeds the available context size ({} tokens); raise -c",
+          prompt_tokens, context);
+}
+
+Engine::Engine(const Model& model, Backend& backend, Selector& selector, const EngineOptions& options)
+    : model_(model),
+      backend_(backend),
+      options_(options),
+      pages_(pages_for(options.context)),
+      pool_(model, backend, options.kv_types, pages_.capacity()),
+      programs_(model, backend, selector, pool_, options.chunk_rows) {
+  const int64_t rows = backend.padded_rows(1, RowKind::Decode);
+  programs_.prepare({.rows = rows,
+                     .sequences = 1,
+                     .sequence_rows = 1,
+                     .kv_length = kv_bucket(1, options.context),
+                     .outputs = rows,
+                     .every_row = true,
+                     .tail_words = tail_bucket(1)});
+}
+
+void Engine::validate(std::span<const StepEntry> entries) const {
+  const int64_t vocabulary = model_.vocabulary();
+  int64_t new_pages = 0;
+  for (auto entry = entries.begin(); entry != entries.end(); ++entry) {
+    const int64_t rows = std::ssize(entry->tokens);
+    TEMPER_ASSERT(rows > 0 && entry->outputs >= 0 && entry->outputs <= rows);
+    TEMPER_ASSERT(entry->kind == RowKind::Prompt || rows <= kMaxSequenceDecodeRows);
+    TEMPER_ASSERT(std::ranges::find(entries.begin(), entry, entry->sequence, &StepEntry::sequence) == entry);
+    require_prompt_fits(entry->sequence->length() + rows, options_.context);
+    for (const Token token : entry->tokens) {
+      require(token >= 0 && token < vocabulary, "there is no token {}: the vocabulary has {}", token, vocabulary);
+    }
+    new_pages += entry->sequence->pages_to_append(rows);
+  }
+  require(new_pages <= pages_.free_pages(), "the KV cache of {} tokens is full; raise -c", options_.context);
+}
+
+std::span<const Token> Engine::step(std::span<const StepEntry> entries, const LogitsReader& read_logits) {
+  validate(entries);
+  int64_t outputs = 0;
+  for (const StepEntry& entry : entries) {
+    entry.sequence->append(entry.tokens);
+    outputs += entry.outputs;
+  }
+  try {
+    drawn_.resize(outputs);
+    pool_.commit(pages_.high_water());
+    for (RunSplitter runs(entries, options_.chunk_rows); runs.next(pieces_);) run(pieces_, read_logits);
+  } catch (...) {
+    for (const StepEntry& entry : entries)
+      entry.sequence->truncate(entry.sequence->length() - std::ssize(entry.tokens));
+    throw;
+  }
+  return drawn_;
+}
+
+void Engine::run(std::span<const Piece> pieces, const LogitsReader& read_logits) {
+  const RowKind kind = pieces.front().entry->kind;
+  inputs_.set_rows(pieces);
+  const std::span<const RunInputs::Output> outputs = inputs_.outputs();
+  PlanShape shape = shape_of_inputs(kind);
+  if (shape.stage == Stage::Whole) inputs_.set_rules(outputs);
+  shape.tail_words = tail_bucket(inputs_.tail_words());
+  programs_.run(shape, inputs_);
+  if (shape.stage == Stage::Whole) return collect(outputs, read_logits);
+
+  for (int64_t first = 0; first < std::ssize(outputs); first += kSliceOutputs) {
+    const int64_t count = std::min(kSliceOutputs, std::ssize(outputs) - first);
+    inputs_.set_slice(first, count);
+    inputs_.set_rules(outputs.subspan(first, count));
+    programs_.run({.stage = Stage::Head,
+                   .kind = kind,
+                   .outputs = outputs_bucket(count),
+                   .tail_words = tail_bucket(inputs_.tail_words())},
+                  inputs_);
+    collect(outputs.subspan(first, count), read_logits);
+  }
+}
+
+PlanShape Engine::shape_of_inputs(RowKind kind) const {
+  const std::span<const SequenceSpan> spans = inputs_.sequences();
+  const int64_t rows = backend_.padded_rows(inputs_.rows(), kind);
+  const int64_t wanted = std::ssize(inputs_.outputs());
+  const bool every_row = wanted == inputs_.rows() && (kind == RowKind::Decode || outputs_bucket(wanted) >= rows);
+  const int64_t outputs = every_row ? rows : std::min(outputs_bucket(wanted), rows);
+  const int64_t most_rows = std::ranges::max(spans, {}, &SequenceSpan::row_count).row_count;
+  return {.stage = outputs <= kSliceOutputs ? Stage::Whole : Stage::Body,
+          .kind = kind,
+          .rows = rows,
+          .sequences = std::min(power_of_two_above(std::ssize(spans)), rows),
+          .sequence_rows = std::min(power_of_two_above(most_rows), rows),
+          .kv_length = kv_bucket(std::ranges::max(spans, {}, &SequenceSpan::kv_length).kv_length, options_.context),
+          .outputs = outputs,
+          .every_row = every_row};
+}
+
+void Engine::collect(std::span<const RunInputs::Output> outputs, const LogitsReader& read_logits) {
+  if (outputs.empty()) return;
+  std::array<Token, kSliceOutputs> tokens;
+  programs_.read_tokens(std::span(tokens).first(outputs.size()));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    drawn_[outputs[i].index] = tokens[i];
+    if (!read_logits) continue;
+    logits_.resize(model_.vocabulary());
+    programs_.read_logits(static_cast<int64_t>(i), logits_);
+    read_logits(outputs[i].index, logits_);
+  }
+}
+
+Cost Engine::cost(RowKind kind, int64_t sequences, int64_t rows, int64_t kv_length) const {
+  return programs_.cost({.kind = kind,
+                         .rows = sequences * rows,
+                         .sequences = sequences,
+                         .sequence_rows = rows,
+                         .kv_length = kv_length,
+                         .outputs = sequences,
+                         .every_row = rows == 1,
+                         .tail_words = tail_bucket(1)});
+}
+
+}  // namespace temper

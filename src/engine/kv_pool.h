@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "dispatch/backend.h"
+#include "models/model.h"
+
+namespace temper {
+
+struct KvTypes {
+  DType keys = DType::F16;
+  DType values = DType::F16;
+};
+
+// Of one page, over all layers. Throws if the model's heads are not whole blocks of these types.
+int64_t kv_page_bytes(const Model& model, KvTypes types);
+
+// The KV cache's memory: addresses for the whole pool, backed as it fills.
+class KvPool {
+ public:
+  KvPool(const Model& model, Backend& backend, KvTypes types, int64_t pages);
+
+  // Backs at least the first `pages`. Throws OutOfMemory.
+  void commit(int64_t pages);
+  std::vector<KvCache> bind(Plan& plan) const;  // One a layer.
+
+ private:
+  struct Plane {
+    std::shared_ptr<Buffer> buffer;
+    DType dtype;
+    Shape shape;
+  };
+
+  std::vector<Plane> planes_;  // Each layer's keys, then its values.
+  int64_t pages_;
+  int64_t committed_pages_ = 0;
+};
+
+}  // namespace temper

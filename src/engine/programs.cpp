@@ -1,0 +1,118 @@
+#include "engine/programs.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "ops/gather.h"
+#include "ops/sample.h"
+
+namespace temper {
+namespace {
+
+constexpr size_t kMaxCompiled = 48;
+
+}  // namespace
+
+Programs::Programs(const Model& model, Backend& backend, Selector& selector, const KvPool& pool, int64_t chunk_rows)
+    : model_(model),
+      backend_(backend),
+      selector_(selector),
+      pool_(pool),
+      hidden_(
+          backend.reserve(size_bytes(DType::F32, backend.padded_rows(chunk_rows, RowKind::Prompt) * model.width()))),
+      logits_(backend.reserve(size_bytes(DType::F32, kSliceOutputs * model.vocabulary()))),
+      tokens_(backend.allocate(size_bytes(DType::I32, kSliceOutputs))) {}
+
+void Programs::run(const PlanShape& shape, RunInputs& inputs) {
+  const Compiled& compiled = find(shape);
+  compiled.inputs->write(0, inputs.pack(shape));
+  compiled.program->run();
+}
+
+void Programs::read_tokens(std::span<Token> tokens) { tokens_->read(0, std::as_writable_bytes(tokens)); }
+
+void Programs::read_logits(int64_t output, std::span<float> logits) {
+  logits_->read(size_bytes(DType::F32, output * model_.vocabulary()), std::as_writable_bytes(logits));
+}
+
+const Programs::Compiled& Programs::find(const PlanShape& shape) {
+  if (const auto found = std::ranges::find(compiled_, shape, &Compiled::shape); found != compiled_.end()) {
+    std::rotate(compiled_.begin(), found, found + 1);
+    return compiled_.front();
+  }
+  log_debug("compiling a {} plan: {} rows, {} sequences, {} positions, {} outputs",
+            shape.kind == RowKind::Decode ? "decode" : "prompt", shape.rows, shape.sequences, shape.kv_length,
+            shape.outputs);
+  if (compiled_.size() == kMaxCompiled) compiled_.pop_back();
+  if (shape.stage == Stage::Body) {
+    hidden_->commit(size_bytes(DType::F32, shape.outputs * model_.width()));
+  } else {
+    logits_->commit(size_bytes(DType::F32, shape.outputs * model_.vocabulary()));
+  }
+  const std::shared_ptr<Buffer> inputs = allocate_inputs(shape);
+  return *compiled_.insert(compiled_.begin(), {shape, inputs, backend_.compile(record(shape, inputs), selector_)});
+}
+
+std::shared_ptr<Buffer> Programs::allocate_inputs(const PlanShape& shape) const {
+  return backend_.allocate(size_bytes(DType::I32, InputLayout(shape).total));
+}
+
+Plan Programs::record(const PlanShape& shape, const std::shared_ptr<Buffer>& inputs) const {
+  Plan plan(shape.kind);
+  const InputLayout layout(shape);
+  const auto input = [&](int64_t word, const Shape& extents) {
+    return plan.bind(inputs, size_bytes(DType::I32, word), DType::I32, extents);
+  };
+  const auto hidden_states = [&](int64_t rows) { return plan.bind(hidden_, 0, DType::F32, {rows, model_.width()}); };
+  const Value wanted_rows = shape.every_row ? Value{} : input(layout.wanted_rows, {shape.outputs});
+
+  Value hidden;
+  if (shape.stage == Stage::Head) {
+    const int64_t capacity = hidden_->size() / size_bytes(DType::F32, model_.width());
+    hidden = plan.add(Gather{.table = hidden_states(capacity), .indices = wanted_rows});
+  } else {
+    const std::vector<KvCache> caches = pool_.bind(plan);
+    const Pass pass{.plan = plan,
+                    .tokens = input(layout.tokens, {shape.rows}),
+                    .positions = input(layout.positions, {shape.rows}),
+                    .slots = input(layout.slots, {shape.rows}),
+                    .batch = {.sequences = input(layout.sequences, {shape.sequences, kWordsOf<SequenceSpan>}),
+                              .pages = input(layout.tail, {shape.tail_words}),
+                              .max_sequence_rows = shape.sequence_rows,
+                              .max_kv_length = shape.kv_length},
+                    .caches = caches,
+                    .wanted_rows = wanted_rows};
+    hidden = model_.record_body(pass, shape.stage == Stage::Body ? hidden_states(shape.outputs) : Value{});
+    if (shape.stage == Stage::Body) return plan;
+  }
+
+  constexpr int64_t kAdjustmentWords = kWordsOf<LogitAdjustment>;
+  const Value logits = plan.bind(logits_, 0, DType::F32, {shape.outputs, model_.vocabulary()});
+  plan.add(Sample{.logits = model_.record_head(plan, hidden, logits),
+                  .rules = input(layout.rules, {shape.outputs, kWordsOf<SampleRule>}),
+                  .adjustments = input(layout.tail, {shape.tail_words / kAdjustmentWords, kAdjustmentWords}),
+                  .out = plan.bind(tokens_, 0, DType::I32, {shape.outputs})});
+  return plan;
+}
+
+Cost Programs::cost(const PlanShape& shape) const {
+  const Plan plan = record(shape, allocate_inputs(shape));
+  Cost total;
+  for (const Op& op : plan.ops()) {
+    // Activations need never leave the chip, so they are no part of the least traffic.
+    Cost own = op.cost();
+    const Operands operands = op.operands();
+    for (const auto* values : {&operands.reads, &operands.writes}) {
+      for (const Value& value : *values) {
+        if (!value) continue;
+        const PlanTensor& tensor = plan.tensor(value);
+        if (tensor.storage == Storage::Scratch || tensor.buffer == logits_) own.bytes -= value.bytes();
+      }
+    }
+    total.bytes += std::max(own.bytes, 0.0);
+    total.flops += own.flops;
+  }
+  return total;
+}
+
+}  // namespace temper

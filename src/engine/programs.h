@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/kv_pool.h"
+#include "engine/run_inputs.h"
+
+namespace temper {
+
+// The most outputs whose logits are on the device at once.
+constexpr int64_t kSliceOutputs = 128;
+
+// A model's plans on one device: recorded and compiled on first use, and kept while they are among the latest used.
+class Programs {
+ public:
+  Programs(const Model& model, Backend& backend, Selector& selector, const KvPool& pool, int64_t chunk_rows);
+
+  // One write and one launch.
+  void run(const PlanShape& shape, RunInputs& inputs);
+  void prepare(const PlanShape& shape) { find(shape); }
+  // Of the last run. Both wait for it.
+  void read_tokens(std::span<Token> tokens);
+  void read_logits(int64_t output, std::span<float> logits);
+
+  // The arithmetic of a run that fills `shape`, and the weights and cache that it must read.
+  Cost cost(const PlanShape& shape) const;
+
+ private:
+  struct Compiled {
+    PlanShape shape;
+    std::shared_ptr<Buffer> inputs;
+    std::unique_ptr<Program> program;
+  };
+
+  const Compiled& find(const PlanShape& shape);
+  std::shared_ptr<Buffer> allocate_inputs(const PlanShape& shape) const;
+  Plan record(const PlanShape& shape, const std::shared_ptr<Buffer>& inputs) const;
+
+  const Model& model_;
+  Backend& backend_;
+  Selector& selector_;
+  const KvPool& pool_;
+  std::shared_ptr<Buffer> hidden_;  // F32 [outputs, width]: from a body plan to a head plan.
+  std::shared_ptr<Buffer> logits_;  // F32 [kSliceOutputs, vocabulary]
+  std::shared_ptr<Buffer> tokens_;  // I32 [kSliceOutputs]
+  std::vector<Compiled> compiled_;  // The latest used first.
+};
+
+}  // namespace temper
