@@ -6,3 +6,6 @@ target_link_libraries(temper_reference PUBLIC temper_tuner)
 target_link_libraries(temper_backends INTERFACE temper_reference $<TARGET_OBJECTS:temper_reference>)
 
 temper_tests(tuner temper_tuner temper_backends)
+
+file(GLOB cases CONFIGURE_DEPENDS cases/*.cpp)
+set_source_files_properties(${cases} PROPERTIES COMPILE_OPTIONS -O1)  # Mostly lists, which are slow to optimise.

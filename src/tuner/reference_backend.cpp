@@ -8,7 +8,6 @@
 
 #include "core/log.h"
 #include "dispatch/scratch.h"
-#include "ops/reference_memory.h"
 
 namespace temper {
 namespace {
@@ -42,17 +41,23 @@ class HostBuffer final : public Buffer {
   std::byte* data_;
 };
 
+std::vector<std::byte*> bound_addresses(const Plan& plan) {
+  std::vector<std::byte*> addresses;
+  for (const PlanTensor& tensor : plan.tensors()) {
+    addresses.push_back(tensor.buffer ? dynamic_cast<HostBuffer&>(*tensor.buffer).at(tensor.offset_bytes) : nullptr);
+  }
+  return addresses;
+}
+
 class ReferenceProgram final : public Program {
  public:
   explicit ReferenceProgram(const Plan& plan) : plan_(plan), layout_(lay_out_scratch(scratch_lifetimes(plan))) {}
 
   void run() override {
     HostBuffer scratch(layout_.bytes);
-    std::vector<std::byte*> storage;
-    for (const PlanTensor& tensor : plan_.tensors()) {
-      storage.push_back(tensor.storage == Storage::Bound
-                            ? dynamic_cast<HostBuffer&>(*tensor.buffer).at(tensor.offset_bytes)
-                            : scratch.at(layout_.offsets[storage.size()]));
+    std::vector<std::byte*> storage = bound_addresses(plan_);
+    for (size_t i = 0; i < storage.size(); ++i) {
+      if (plan_.tensors()[i].storage == Storage::Scratch) storage[i] = scratch.at(layout_.offsets[i]);
     }
     ReferenceMemory memory(plan_, std::move(storage));
     for (const Op& op : plan_.ops()) op.reference(memory);
@@ -96,5 +101,7 @@ DeviceInfo reference_device() {
 }
 
 std::unique_ptr<Backend> make_reference_backend() { return std::make_unique<ReferenceBackend>(); }
+
+ReferenceMemory view_of(const Plan& plan) { return {plan, bound_addresses(plan)}; }
 
 }  // namespace temper

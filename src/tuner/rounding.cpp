@@ -1,0 +1,23 @@
+#include "tuner/rounding.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/reference_memory.h"
+
+namespace temper {
+
+Rounding rounding_of(const DeviceInfo& device) {
+  if (device.id == "reference") return {};
+  return {.half_operands = device.id != "cpu", .int8_activations = device.id == "cpu"};
+}
+
+double root_mean_square(std::span<const double> values) { return std::sqrt(dot(values, values) / values.size()); }
+
+double largest_magnitude(std::span<const double> values) {
+  double largest = 0;
+  for (const double value : values) largest = std::max(largest, std::abs(value));
+  return largest;
+}
+
+}  // namespace temper
