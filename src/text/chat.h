@@ -13,6 +13,8 @@ namespace temper {
 
 class Metadata;
 
+constexpr int64_t kMaxRequestBytes = 64'000'000;  // Of a request's JSON, for whoever reads it to check.
+
 struct ChatMessage {
   std::string role;
   std::string content;
@@ -38,5 +40,8 @@ class ChatTemplate {
   struct Impl;
   std::unique_ptr<const Impl> impl_;
 };
+
+// The source of a template. An empty file, or what a failed download leaves, is refused.
+std::string read_template_file(const std::string& path);
 
 }  // namespace temper

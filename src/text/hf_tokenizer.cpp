@@ -8,7 +8,9 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "files/file_io.h"
+#include "files/gguf.h"
 #include "files/json.h"
+#include "text/chat.h"
 #include "text/pretokenizer.h"
 #include "text/unicode.h"
 #include "text/vocabulary.h"
@@ -296,7 +298,7 @@ class Converter {
     }
     for (const auto& [name, file] : {std::pair("default", "/chat_template.jinja"),
                                      std::pair("tool_use", "/additional_chat_templates/tool_use.jinja")}) {
-      if (path_exists(folder_ + file)) templates[name] = read_text_file(folder_ + file);
+      if (path_exists(folder_ + file)) templates[name] = read_template_file(folder_ + file);
     }
     if (templates.contains("default")) metadata_.set("tokenizer.chat_template", templates["default"]);
     if (templates.contains("tool_use")) {
@@ -334,6 +336,10 @@ Metadata read_hf_tokenizer(const std::string& folder, int64_t min_size) {
   } catch (const Error& error) {
     fail("{}: {}", path, error.what());
   }
+}
+
+Metadata read_tokenizer_metadata(const std::string& path) {
+  return is_folder(path) ? read_hf_tokenizer(path) : read_gguf_metadata(path);
 }
 
 }  // namespace temper
