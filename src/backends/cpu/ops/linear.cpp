@@ -1,0 +1,250 @@
+// Two stages: round the activations, once for each kind that the weights need; then multiply. A task of the second
+// owns some rows and a few strips of one projection's outputs, or of both if they are gated, and writes them finished.
+
+#include "ops/linear.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "backends/cpu/ops/families.h"
+
+namespace temper::cpu {
+namespace {
+
+constexpr int kDirectTaskRows = 32;
+
+struct Tiling {
+  bool tiled = false;
+  int task_rows = kDirectTaskRows;
+  int task_strips = 1;
+  int prefetch_bytes = 0;
+  int strip_bytes = 0;
+};
+
+Tiling direct_tiling(const Config& config) { return {.task_strips = config[0], .prefetch_bytes = config[1]}; }
+
+Tiling tiled_tiling(const Config& config) {
+  return {.tiled = true, .task_rows = config[0], .task_strips = config[1], .strip_bytes = config[2] << 10};
+}
+
+const Product& product_for(const Kernels& kernels, const Value& weight, bool tiled) {
+  const Products* products = kernels.products(weight.dtype);
+  if (products == nullptr) {
+    products = kernels.decoded(PanelLayout(weight.dtype, weight.columns(), kernels.lanes).decoded_weights());
+  }
+  return tiled ? products->tiled : products->direct;
+}
+
+class LinearLaunch {
+ public:
+  LinearLaunch(Builder& builder, const Linear& op, const Tiling& tiling)
+      : kernels_(builder.kernels()),
+        tiling_(tiling),
+        gated_(op.gated),
+        rows_(op.x.rows()),
+        inputs_(op.x.columns()),
+        outputs_(op.outputs()),
+        x_(builder.ref<const float>(op.x)),
+        residual_(builder.ref<const float>(op.residual)),
+        out_(builder.ref<float>(op.out)) {
+    int strip_panels = 1;
+    for (const auto& [weight, bias] : op.projections) {
+      const Product& product = product_for(kernels_, weight, tiling.tiled);
+      factors_.push_back({builder.packed_matrix(weight), builder.ref<const float>(bias), rounding_for(product),
+                          &product, weight.rows()});
+      strip_panels = std::lcm(strip_panels, product.strip_panels);
+    }
+    task_columns_ = tiling.task_strips * strip_panels * kernels_.lanes;
+    for (const Factor& factor : std::span(factors_).first(gated_ ? 1 : factors_.size())) {
+      column_tasks_ += ceil_div(factor.outputs, task_columns_);
+    }
+    sums_floats_ = round_up(std::min<int64_t>(rows_, tiling.task_rows), 16) * task_columns_;
+    staging_ = builder.staging(staging_bytes_);
+  }
+
+  int64_t rounding_tasks() const { return ceil_div(rows_, kTileRows); }
+  int64_t product_tasks() const { return ceil_div(rows_, tiling_.task_rows) * column_tasks_; }
+
+  // Two tiles of sums, an expanded strip, and the panels of any weight that is not packed.
+  int64_t workspace_bytes() const {
+    int64_t panel_bytes = 0;
+    for (const Factor& factor : factors_) {
+      if (factor.matrix.panels() == nullptr) panel_bytes = std::max(panel_bytes, factor.matrix.layout.panel_bytes());
+    }
+    return panels_offset() + task_columns_ / kernels_.lanes * panel_bytes;
+  }
+
+  void round(int64_t tile) const {
+    const int rows = static_cast<int>(std::min<int64_t>(rows_ - tile * kTileRows, kTileRows));
+    for (const Rounding& rounding : roundings_) {
+      rounding.product->prepare(x_.at(tile * kTileRows * inputs_), inputs_, rows,
+                                activations(rounding, tile * kTileRows));
+    }
+  }
+
+  void multiply(int64_t task, std::byte* workspace) const {
+    Tile tile{.row = task / column_tasks_ * tiling_.task_rows, .column = task % column_tasks_ * task_columns_};
+    const Factor* factor = factors_.data();
+    int64_t first_output = 0;
+    for (; tile.column >= factor->outputs; ++factor) {
+      tile.column -= round_up(factor->outputs, task_columns_);
+      first_output += factor->outputs;
+    }
+    tile.rows = static_cast<int>(std::min<int64_t>(rows_ - tile.row, tiling_.task_rows));
+    tile.columns = static_cast<int>(std::min(factor->outputs - tile.column, task_columns_));
+
+    auto* sums = reinterpret_cast<float*>(workspace);
+    float* up = gated_ ? sums + sums_floats_ : nullptr;
+    project(*factor, tile, sums, workspace);
+    if (gated_) project(factor[1], tile, up, workspace);
+    const int64_t corner = tile.row * outputs_ + first_output + tile.column;
+    kernels_.epilogue({.sums = sums,
+                       .bias = factor->bias.at(tile.column),
+                       .up = up,
+                       .up_bias = gated_ ? factor[1].bias.at(tile.column) : nullptr,
+                       .sums_stride = task_columns_,
+                       .residual = residual_.at(corner),
+                       .out = out_.at(corner),
+                       .out_stride = outputs_,
+                       .rows = tile.rows,
+                       .columns = tile.columns});
+  }
+
+ private:
+  // The activations in one product's form, and where they are staged.
+  struct Rounding {
+    const Product* product;
+    int64_t offset;
+    int64_t row_bytes;
+  };
+
+  struct Factor {
+    Matrix matrix;
+    Ref<const float> bias;
+    Rounding rounding;
+    const Product* product;
+    int64_t outputs;
+  };
+
+  struct Tile {
+    int64_t row;
+    int64_t column;  // Within a projection.
+    int rows;
+    int columns;
+  };
+
+  Rounding rounding_for(const Product& product) {
+    for (const Rounding& rounding : roundings_) {
+      if (rounding.product->prepare == product.prepare) return rounding;
+    }
+    roundings_.push_back({&product, staging_bytes_, inputs_ / product.block_inputs * product.activation_bytes});
+    staging_bytes_ += round_up(round_up(rows_, kTileRows) * roundings_.back().row_bytes, 256);
+    return roundings_.back();
+  }
+
+  std::byte* activations(const Rounding& rounding, int64_t row) const {
+    return staging_.at(rounding.offset + row * rounding.row_bytes);
+  }
+
+  int64_t strip_offset() const { return 2 * sums_floats_ * int64_t{sizeof(float)}; }
+  int64_t panels_offset() const { return strip_offset() + std::max(tiling_.strip_bytes, kMaxExpandedBytes); }
+
+  void project(const Factor& factor, const Tile& tile, float* sums, std::byte* workspace) const {
+    const PanelLayout& layout = factor.matrix.layout;
+    const std::byte* panels = factor.matrix.panels();
+    if (panels != nullptr) {
+      panels += tile.column / kernels_.lanes * layout.panel_bytes();
+    } else {
+      panels = workspace + panels_offset();
+      layout.pack(factor.matrix.rows.at(tile.column * layout.row_bytes()), tile.columns, workspace + panels_offset());
+    }
+    factor.product->multiply({.panels = panels,
+                              .panel_bytes = layout.panel_bytes(),
+                              .panel_count = ceil_div(tile.columns, kernels_.lanes),
+                              .blocks = inputs_ / factor.product->block_inputs,
+                              .activations = activations(factor.rounding, tile.row),
+                              .rows = tile.rows,
+                              .sums = sums,
+                              .sums_stride = task_columns_,
+                              .prefetch_bytes = tiling_.prefetch_bytes,
+                              .strip_bytes = tiling_.strip_bytes,
+                              .workspace = workspace + strip_offset()});
+  }
+
+  const Kernels& kernels_;
+  Tiling tiling_;
+  bool gated_;
+  int64_t rows_;
+  int64_t inputs_;
+  int64_t outputs_;
+  Ref<const float> x_;
+  Ref<const float> residual_;
+  Ref<float> out_;
+  Ref<std::byte> staging_;
+  std::vector<Rounding> roundings_;
+  std::vector<Factor> factors_;
+  int64_t staging_bytes_ = 0;
+  int64_t task_columns_ = 0;
+  int64_t column_tasks_ = 0;
+  int64_t sums_floats_ = 0;
+};
+
+void record(Builder& builder, const Linear& op, const Tiling& tiling) {
+  const auto launch = std::make_shared<const LinearLaunch>(builder, op, tiling);
+  builder.add_stage(launch->rounding_tasks(), 0, [launch](int64_t tile, std::byte*) { launch->round(tile); });
+  builder.add_stage(launch->product_tasks(), launch->workspace_bytes(),
+                    [launch](int64_t task, std::byte* workspace) { launch->multiply(task, workspace); });
+}
+
+// Counts vector instructions for each vector of weights: to unpack it, and to multiply it by each row.
+double estimate(const Machine& machine, const Linear& op, const Tiling& tiling) {
+  const Kernels& kernels = *machine.kernels;
+  const int64_t rows = op.x.rows();
+  const double passes = ceil_div(rows, tiling.task_rows);
+  double time = 0;
+  double tasks = 0;
+  for (const Projection& projection : op.projections) {
+    const Value& weight = projection.weight;
+    const bool floats = is_float(weight.dtype);
+    const int64_t strip_columns = product_for(kernels, weight, tiling.tiled).strip_panels * kernels.lanes;
+    const double vectors = static_cast<double>(weight.shape.elements()) / (kernels.lanes * (floats ? 1 : 4));
+    const double unpack = floats ? 1 : 3;
+    const double multiply = floats ? 1 : 2.5;
+    const double memory_time = passes * weight.bytes() / Machine::kBytesPerMicrosecond;
+    const auto compute_time = [&](double ops) { return ops * vectors / Machine::kVectorOpsPerMicrosecond; };
+    if (tiling.tiled) {
+      // A longer strip reloads the sums less often, until it leaves the first-level cache. A wider task fetches the
+      // activations less often, and they come from farther away once they leave the second.
+      const double strip_cost = 1 + 512.0 / tiling.strip_bytes + (tiling.strip_bytes > (24 << 10) ? 0.05 : 0);
+      const double fetch_cost = 1 + 0.1 / tiling.task_strips + (tiling.task_rows > 256 ? 0.03 : 0);
+      time += memory_time / 2 +
+              compute_time(passes * (unpack + 2) + round_up(rows, kTileRows) * multiply * strip_cost * fetch_cost);
+    } else {
+      const double tile_rows = rows % kTileRows == 3 ? rows + 1 : rows;
+      const double latency_cost = 1 + std::abs(std::log2(tiling.prefetch_bytes / 2048.0)) / 32;
+      time += std::max(memory_time * latency_cost,
+                       compute_time(ceil_div(rows, kTileRows) * unpack + tile_rows * multiply * 1.1) * latency_cost);
+    }
+    tasks += passes * ceil_div(weight.rows(), strip_columns * tiling.task_strips);
+  }
+  return machine.stage_time(op.gated ? tasks / 2 : tasks, time);
+}
+
+}  // namespace
+
+void add_linear(Registry<Builder>& registry, const Machine& machine) {
+  const auto add = [&](std::string_view name, std::vector<Parameter> parameters, Tiling (*tiling)(const Config&)) {
+    registry.add({.op = Linear::kName,
+                  .name = name,
+                  .parameters = std::move(parameters),
+                  .estimate = [=](const Op& op,
+                                  const Config& config) { return estimate(machine, op.as<Linear>(), tiling(config)); }},
+                 [=](Builder& builder, const Op& op, const Config& config) {
+                   record(builder, op.as<Linear>(), tiling(config));
+                 });
+  };
+  add("direct", {{"task_strips", {1, 4, 16}}, {"prefetch_bytes", {1024, 2048, 4096}}}, direct_tiling);
+  add("tiled", {{"task_rows", {64, 256, 512}}, {"task_strips", {1, 4}}, {"strip_kb", {12, 24}}}, tiled_tiling);
+}
+
+}  // namespace temper::cpu
