@@ -1,0 +1,172 @@
+// Launches and prices the kernels of vector_kernel.cu and wgmma_kernel.cu.
+
+#include "ops/attention.h"
+
+#include <algorithm>
+#include <limits>
+#include <numbers>
+
+#include "backends/cuda/attention/cache.h"
+#include "backends/cuda/families.h"
+#include "core/math.h"
+
+namespace temper::cuda {
+namespace {
+
+static_assert(sizeof(Sequence) == sizeof(SequenceSpan));
+
+constexpr int kStaticSharedBytes = 1024;
+constexpr int64_t kMaxGridZ = 65535;
+constexpr int64_t kMaxPromptPartialBytes = 256 << 20;
+
+int group_size(const Attention& op) { return op.heads() / op.cache.kv_heads(); }
+int64_t sequence_queries(const Attention& op) { return op.batch.max_sequence_rows * group_size(op); }
+int64_t page_count(const Attention& op) { return ceil_div(op.batch.max_kv_length, kPageTokens); }
+
+// The sequences that the step has if each fills its bound.
+double full_sequences(const Attention& op) {
+  return static_cast<double>(
+      std::min(op.batch.sequences.rows(), ceil_div(op.queries.rows(), op.batch.max_sequence_rows)));
+}
+
+AttentionParams attention_params(Builder& builder, const Attention& op, int stages) {
+  if (!(op.scale > 0)) throw Unsupported("attention: on CUDA the scale must be positive");
+  return {.queries = builder.half_activations(op.queries),
+          .out = builder.activations(op.out),
+          .keys = slabs_of(builder, op.cache.keys),
+          .values = slabs_of(builder, op.cache.values),
+          .sequences = builder.address<Sequence>(op.batch.sequences),
+          .pages = builder.address<int32_t>(op.batch.pages),
+          .sinks = builder.address<float>(op.sinks),
+          .group = group_size(op),
+          .window = op.window > 0 ? op.window : std::numeric_limits<int>::max() / 2,
+          .cap_scale = op.softcap > 0 ? op.scale / op.softcap : 0,
+          .log2_scale = (op.softcap > 0 ? op.softcap : op.scale) * std::numbers::log2e_v<float>,
+          .stages = stages};
+}
+
+// Calls launch(first sequence, count) for runs that fit a grid.
+void for_each_sequence_run(const Attention& op, const std::function<void(int64_t, int64_t)>& launch) {
+  const int64_t sequences = op.batch.sequences.rows();
+  for (int64_t first = 0; first < sequences; first += kMaxGridZ) launch(first, std::min(kMaxGridZ, sequences - first));
+}
+
+// One launch of the vector kernel, worked out from a configuration.
+struct VectorLaunch {
+  VectorLaunch(const Attention& op, const Config& config)
+      : key_warps(config[0] != 0 ? 4 : 1),
+        warps(key_warps * config[1] / kQueryTile),
+        stages(config[2]),
+        splits(config[0] != 0 ? split_of_page(static_cast<int>(page_count(op)) - 1) + 1 : 1),
+        query_blocks(ceil_div(sequence_queries(op), config[1])),
+        parts(op.queries.rows() * op.heads() * splits),
+        stage_bytes(slab_bytes(op.cache.keys) + slab_bytes(op.cache.values)),
+        shared_bytes(std::max(stages * stage_bytes,
+                              warps * kQueryTile * vector_result_floats(padded_head_size(op.cache)) * 4)) {}
+
+  int key_warps;
+  int warps;
+  int stages;
+  int splits;
+  int64_t query_blocks;
+  int64_t parts;
+  int stage_bytes;
+  int shared_bytes;
+};
+
+bool vector_legal(const Gpu& gpu, const Op& op, const Config& config) {
+  const auto& attention = op.as<Attention>();
+  const VectorLaunch launch(attention, config);
+  const bool split = config[0] != 0;
+  if (op.is_decode() ? !split : split && launch.parts * attention.cache.value_dim() * 4 > kMaxPromptPartialBytes)
+    return false;
+  if (launch.warps < 4 || launch.warps > kVectorMaxWarps) return false;
+  if (launch.warps > 4 && sequence_queries(attention) <= config[1] / 2) return false;  // Half of the warps would idle.
+  return launch.shared_bytes + kStaticSharedBytes <= gpu.shared_bytes;
+}
+
+double vector_estimate(const Gpu& gpu, const Op& op, const Config& config) {
+  const auto& attention = op.as<Attention>();
+  const VectorLaunch launch(attention, config);
+  const double walks =
+      full_sequences(attention) * attention.cache.kv_heads() * static_cast<double>(launch.query_blocks);
+  const auto pages = static_cast<double>(page_count(attention));
+  const int size = padded_head_size(attention.cache);
+  const int by_registers = (size > 128 ? 8 : 12) / launch.warps;
+  const int resident =
+      std::min(by_registers, (gpu.shared_bytes + 1024) / (launch.shared_bytes + 2 * kStaticSharedBytes));
+  // A block's time for one page: the wait that its ring does not cover, or its warps' own work.
+  const double page_us = std::max(1.2 / launch.stages, 0.3 * size / 128 * 4 / launch.key_warps);
+  const double side_by_side = std::min<double>(walks * launch.splits, std::max(resident, 1) * gpu.multiprocessors);
+  const double memory_us = attention.cost().bytes / (0.9 * gpu.bytes_per_us);
+  const double work_us = walks * pages * page_us / side_by_side;
+  return 4 + std::max(memory_us, work_us) + 0.1 * work_us + launch.shared_bytes / 200e3;
+}
+
+void vector_record(Builder& builder, const Op& op, const Config& config) {
+  const auto& attention = op.as<Attention>();
+  const VectorLaunch launch(attention, config);
+  const int64_t width = launch.query_blocks * attention.cache.kv_heads();
+  VectorParams params{.attention = attention_params(builder, attention, launch.stages), .key_warps = launch.key_warps};
+  if (launch.splits > 1) {
+    params.partial_values = builder.workspace<float>(launch.parts * attention.cache.value_dim());
+    params.partial_stats = builder.workspace<float2>(launch.parts);
+    params.arrivals = builder.counters(width * attention.batch.sequences.rows());
+  }
+  for_each_sequence_run(attention, [&](int64_t first, int64_t count) {
+    VectorParams run = params;
+    run.attention.sequences += first;
+    builder.launch(vector_attention_kernel(padded_head_size(attention.cache)),
+                   {blocks(width, launch.splits, count), launch.warps * kWarpLanes, launch.shared_bytes}, run);
+  });
+}
+
+int wgmma_shared_bytes(const Attention& op, const Config& config) {
+  return config[0] * flash_stage_bytes(padded_head_size(op.cache)) + 2 * kFlashMaxStages * 8;
+}
+
+bool wgmma_legal(const Gpu& gpu, const Op& op, const Config& config) {
+  return !op.is_decode() && wgmma_shared_bytes(op.as<Attention>(), config) <= gpu.shared_bytes;
+}
+
+double wgmma_estimate(const Gpu& gpu, const Op& op, const Config& config) {
+  const auto& attention = op.as<Attention>();
+  const double block_count = full_sequences(attention) * attention.cache.kv_heads() *
+                             static_cast<double>(ceil_div(sequence_queries(attention), kFlashQueries));
+  const double page_flops = 4.0 * kFlashQueries * kPageTokens * padded_head_size(attention.cache);
+  const double page_us = page_flops * gpu.multiprocessors / ((0.6 + 0.03 * config[0]) * gpu.tensor_flops_per_us);
+  return 2 +
+         std::max(1.0, block_count / gpu.multiprocessors) * (3 + static_cast<double>(page_count(attention)) * page_us);
+}
+
+void wgmma_record(Builder& builder, const Op& op, const Config& config) {
+  const auto& attention = op.as<Attention>();
+  const AttentionParams params = attention_params(builder, attention, config[0]);
+  const int64_t width = ceil_div(sequence_queries(attention), kFlashQueries) * attention.cache.kv_heads();
+  for_each_sequence_run(attention, [&](int64_t first, int64_t count) {
+    AttentionParams run = params;
+    run.sequences += first;
+    builder.launch(wgmma_attention_kernel(padded_head_size(attention.cache)),
+                   {blocks(width, 1, count), kFlashThreads, wgmma_shared_bytes(attention, config)}, run);
+  });
+}
+
+}  // namespace
+
+void add_attention(Kernels& kernels, const Gpu& gpu) {
+  kernels.add({.op = Attention::kName,
+               .name = "vector",
+               .parameters = {{"split", {1, 0}}, {"queries", {16, 32, 64, 128}}, {"stages", {1, 2, 3, 4, 6}}},
+               .legal = std::bind_front(vector_legal, std::cref(gpu)),
+               .estimate = std::bind_front(vector_estimate, std::cref(gpu))},
+              vector_record);
+  if (!gpu.hopper) return;
+  kernels.add({.op = Attention::kName,
+               .name = "wgmma",
+               .parameters = {{"stages", {2, 3, 4}}},
+               .legal = std::bind_front(wgmma_legal, std::cref(gpu)),
+               .estimate = std::bind_front(wgmma_estimate, std::cref(gpu))},
+              wgmma_record);
+}
+
+}  // namespace temper::cuda

@@ -1,0 +1,116 @@
+#include "backends/cuda/builder.h"
+
+#include "backends/cuda/rows/copy_params.h"
+#include "core/math.h"
+
+namespace temper::cuda {
+namespace {
+
+using Work = std::vector<std::function<void(const Gpu&)>>;
+using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
+
+Graph capture(const Gpu& gpu, const Work& work) {
+  check(cudaStreamBeginCapture(gpu.stream(), cudaStreamCaptureModeRelaxed), "capture a graph");
+  cudaGraph_t graph = nullptr;
+  try {
+    for (const auto& enqueue : work) enqueue(gpu);
+  } catch (...) {
+    cudaStreamEndCapture(gpu.stream(), &graph);
+    const Graph discarded(graph);
+    throw;
+  }
+  check(cudaStreamEndCapture(gpu.stream(), &graph), "capture a graph");
+  return Graph(graph);
+}
+
+class GraphProgram final : public Program {
+ public:
+  GraphProgram(const Gpu& gpu, Work work, std::set<std::shared_ptr<const void>> kept)
+      : gpu_(gpu), work_(std::move(work)), kept_(std::move(kept)) {
+    cudaGraphExec_t graph = nullptr;
+    check(cudaGraphInstantiate(&graph, capture(gpu, work_).get()), "instantiate a graph");
+    graph_.reset(graph);
+    check(cudaGraphUpload(graph, gpu.stream()), "upload a graph");
+  }
+
+  void run() override {
+    gpu_.make_current();
+    check(cudaGraphLaunch(graph_.get(), gpu_.stream()), "start a step");
+  }
+
+  double timed_run() override {
+    return time_on_device(gpu_, [&] { run(); });
+  }
+
+ private:
+  const Gpu& gpu_;
+  Work work_;
+  std::set<std::shared_ptr<const void>> kept_;
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph_;
+};
+
+}  // namespace
+
+Builder::Builder(Resources& resources, const Plan& plan) : resources_(resources), plan_(plan), storage_(plan) {
+  gpu().make_current();
+  scratch_ = keep(resources.scratch.at_least(storage_.scratch_bytes()));
+  for (const PlanTensor& tensor : plan.tensors()) kept_.insert({tensor.weight, tensor.buffer});
+}
+
+void* Builder::untyped_address(const Value& value) {
+  if (!value) return nullptr;
+  const PlanTensor& tensor = plan_.tensor(value);
+  const int64_t offset = size_bytes(storage_.is_half(value) ? DType::F16 : value.dtype, value.offset);
+  if (tensor.storage == Storage::Scratch) return scratch_ + storage_.scratch_offset(value) + offset;
+  if (tensor.storage == Storage::Bound) {
+    const auto* buffer = dynamic_cast<const DeviceBuffer*>(tensor.buffer.get());
+    require(buffer != nullptr, "a plan for a CUDA device is bound to another device's memory");
+    return buffer->data() + tensor.offset_bytes + offset;
+  }
+  const std::byte* start = packed({tensor.weight}, WeightLayout::AsInFile, [&] {
+    std::shared_ptr<DeviceBuffer> copy = DeviceBuffer::allocate(resources_.gpu, std::ssize(tensor.weight->bytes));
+    copy->write(0, tensor.weight->bytes);
+    return copy;
+  });
+  return const_cast<std::byte*>(start) + offset;
+}
+
+Activations Builder::activations(const Value& value) {
+  return {.data = address(value), .row_stride = value.row_stride, .is_half = storage_.is_half(value)};
+}
+
+Activations Builder::half_activations(const Value& value) {
+  const Activations source = activations(value);
+  if (source.is_half && value.offset % 8 == 0 && value.row_stride % 8 == 0 && value.columns() % 8 == 0) return source;
+  const int64_t stride = round_up(value.columns(), 8);
+  const Activations target{.data = workspace<uint16_t>(value.rows() * stride), .row_stride = stride, .is_half = true};
+  launch(copy_rows_kernel(), {blocks(value.rows()), kCopyThreads},
+         CopyRowsParams{.source = source, .target = target, .columns = static_cast<int>(value.columns())});
+  return target;
+}
+
+const std::byte* Builder::packed(const std::vector<Weight>& sources, WeightLayout layout,
+                                 const std::function<std::shared_ptr<DeviceBuffer>()>& pack) {
+  return keep(resources_.weights.get(sources, static_cast<int>(layout), pack));
+}
+
+std::byte* Builder::workspace_bytes(int64_t bytes) {
+  const int64_t offset = workspace_used_;
+  workspace_used_ += round_up(bytes, 256);
+  return keep(resources_.workspace.at_least(workspace_used_)) + offset;
+}
+
+unsigned* Builder::counters(int64_t count) {
+  return reinterpret_cast<unsigned*>(keep(resources_.counters.at_least(count * 4)));
+}
+
+std::byte* Builder::keep(const std::shared_ptr<const DeviceBuffer>& buffer) {
+  kept_.insert(buffer);
+  return buffer->data();
+}
+
+std::unique_ptr<Program> Builder::finish() && {
+  return std::make_unique<GraphProgram>(gpu(), std::move(work_), std::move(kept_));
+}
+
+}  // namespace temper::cuda

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "backends/cuda/runtime/launch.h"
+#include "backends/cuda/runtime/memory.h"
+#include "backends/cuda/storage.h"
+#include "dispatch/backend.h"
+#include "dispatch/registry.h"
+#include "dispatch/weight_cache.h"
+
+namespace temper::cuda {
+
+// What the programs of one device share.
+struct Resources {
+  explicit Resources(const std::shared_ptr<const Gpu>& device)
+      : gpu(device), scratch(gpu), workspace(gpu), counters(gpu) {}
+
+  std::shared_ptr<const Gpu> gpu;
+  SharedArena scratch;
+  SharedArena workspace;
+  SharedArena counters;
+  WeightCache<DeviceBuffer> weights;
+};
+
+// The orders in which constants are kept on the device.
+enum class WeightLayout { AsInFile, Tiles, InterleavedTiles };
+
+// Turns one plan into a CUDA graph. Launchers ask it for addresses, and record their kernels in order.
+class Builder {
+ public:
+  Builder(Resources& resources, const Plan& plan);
+
+  const Gpu& gpu() const { return *resources_.gpu; }
+  const std::shared_ptr<const Gpu>& shared_gpu() const { return resources_.gpu; }
+  const Plan& plan() const { return plan_; }
+  const StoragePlan& storage() const { return storage_; }
+
+  // Where a value starts, or null if it is absent. A constant is uploaded as it lies in the file.
+  template <class T = void>
+  T* address(const Value& value) {
+    return static_cast<T*>(untyped_address(value));
+  }
+  // For the operands that storage.cpp may hold as f16.
+  Activations activations(const Value& value);
+  // The value as f16 rows that start on 16 bytes and are zero-filled to a multiple of 8, converted first if need be.
+  Activations half_activations(const Value& value);
+
+  // A device copy of some constants, made by `pack` unless an earlier program has made it.
+  const std::byte* packed(const std::vector<Weight>& sources, WeightLayout layout,
+                          const std::function<std::shared_ptr<DeviceBuffer>()>& pack);
+
+  // Memory for the current operator alone.
+  template <class T>
+  T* workspace(int64_t count) {
+    return reinterpret_cast<T*>(workspace_bytes(count * static_cast<int64_t>(sizeof(T))));
+  }
+  // Zeroed counters for is_last_to_arrive().
+  unsigned* counters(int64_t count);
+
+  // The kernel must follow the rules of Start::Early.
+  template <class Params>
+  void launch(Kernel<Params> kernel, const Grid& grid, const Params& params) {
+    enqueue([kernel, grid, params](const Gpu& device) { cuda::launch(device, kernel, grid, params, Start::Early); });
+  }
+  // Any other work for gpu.stream(). It is called once, under capture, and kept as long as the program.
+  void enqueue(std::function<void(const Gpu&)> work) { work_.push_back(std::move(work)); }
+
+  void begin_operator() { workspace_used_ = 0; }
+  std::unique_ptr<Program> finish() &&;
+
+ private:
+  void* untyped_address(const Value& value);
+  std::byte* workspace_bytes(int64_t bytes);
+  std::byte* keep(const std::shared_ptr<const DeviceBuffer>& buffer);
+
+  Resources& resources_;
+  const Plan& plan_;
+  StoragePlan storage_;
+  std::set<std::shared_ptr<const void>> kept_;
+  std::byte* scratch_ = nullptr;
+  int64_t workspace_used_ = 0;
+  std::vector<std::function<void(const Gpu&)>> work_;
+};
+
+using Kernels = Registry<Builder>;
+
+}  // namespace temper::cuda

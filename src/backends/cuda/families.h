@@ -1,0 +1,15 @@
+#pragma once
+
+#include "backends/cuda/builder.h"
+
+namespace temper::cuda {
+
+// Each adds one operator's kernel families, as they suit this GPU.
+void add_gather(Kernels& kernels, const Gpu& gpu);
+void add_norm(Kernels& kernels, const Gpu& gpu);
+void add_linear(Kernels& kernels, const Gpu& gpu);
+void add_rope_store(Kernels& kernels, const Gpu& gpu);
+void add_attention(Kernels& kernels, const Gpu& gpu);
+void add_sample(Kernels& kernels, const Gpu& gpu);
+
+}  // namespace temper::cuda

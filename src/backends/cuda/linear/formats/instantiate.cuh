@@ -1,0 +1,40 @@
+#pragma once
+
+#include "backends/cuda/linear/format_kernels.h"
+#include "backends/cuda/linear/stream_kernel.cuh"
+#include "backends/cuda/linear/wgmma_kernel.cuh"
+#include "backends/cuda/weights/layout_kernels.cuh"
+
+namespace temper::cuda {
+
+template <class Tile>
+FormatKernels rare_format() {
+  static_assert(sizeof(Tile) % 16 == 0);
+  return {.tile_columns = Tile::kChunks * kChunkColumns,
+          .tile_bytes = sizeof(Tile),
+          .pack = pack_tiles<Tile>,
+          .expand = expand_tiles<Tile>,
+          .look_up = look_up_rows<Tile>,
+          .stream = {stream_product<Tile, 1>},
+          .wgmma = {}};
+}
+
+template <class Tile, size_t kShape>
+constexpr Kernel<WgmmaParams> kWgmma = wgmma_product<Tile, kWgmmaShapes[kShape].row_tiles, kWgmmaShapes[kShape].tokens>;
+
+template <class Tile>
+FormatKernels common_format() {
+  FormatKernels kernels = rare_format<Tile>();
+  kernels.stream = {stream_product<Tile, 1>, stream_product<Tile, 2>, stream_product<Tile, 4>};
+  kernels.wgmma = {kWgmma<Tile, 0>, kWgmma<Tile, 1>, kWgmma<Tile, 2>};
+  return kernels;
+}
+
+// TEMPER_INSTANTIATE(Q4_K, common_format)
+#define TEMPER_INSTANTIATE(name, kernels)    \
+  template <>                                \
+  FormatKernels instantiate<DType::name>() { \
+    return kernels<Tile<quant::name>>();     \
+  }
+
+}  // namespace temper::cuda

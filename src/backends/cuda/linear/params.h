@@ -1,0 +1,86 @@
+#pragma once
+
+// The arguments and shared-memory layouts of the matmul kernels. In all of them the weights are the tensor cores'
+// left operand, so a "row" is an output and a "token" is a column.
+
+#include <cuda.h>
+
+#include <vector_types.h>
+
+#include "backends/cuda/kernel.h"
+#include "backends/cuda/rows/norm_params.h"
+#include "backends/cuda/weights/tile_shape.h"
+
+namespace temper::cuda {
+
+// What becomes of the sums of a pair of rows. Pairs are aligned in every operand.
+struct Epilogue {
+  Activations out;
+  const float* bias;      // By packed row. May be null.
+  const float* residual;  // Laid out as `out`. May be null, and is when `gated`.
+  bool gated;             // A pair gives one output, silu(even) * odd.
+};
+
+struct Product {
+  PackedMatrix weights;
+  Activations x;  // f16, [tokens, columns rounded up to 8]
+  int tokens;
+  Epilogue epilogue;
+};
+
+constexpr int kMaxStrands = 8;
+constexpr int kMaxStreamWarps = 16;
+
+// Grid: shares of the row tiles, by parts, by passes.
+struct StreamParams {
+  Product product;
+  NormInput norm;   // If it has an `x`, that row, normalised, is the one token.
+  int strands;      // A power of two.
+  int parts;        // A power of two, at most `strands`.
+  int pass_tokens;  // The most that a block takes.
+  int stages;
+  // Shared memory: barriers from 0, then these.
+  int rings_offset;
+  int sums_offset;
+  int x_offset;
+  int x_stride_bytes;
+  // If there are several parts:
+  float2* partials;  // [part][token][pair of rows]
+  unsigned* arrivals;
+};
+
+constexpr int kWgmmaThreads = 384;
+constexpr int kWgmmaConsumerWarps = 8;
+constexpr int kWgmmaMaxStages = 8;
+
+// Grid: at most one block a multiprocessor. Shared memory: x stages, weight stages, barriers.
+struct WgmmaParams {
+  CUtensorMap x_map;
+  Product product;
+  int x_stages;
+  int weight_stages;
+};
+
+constexpr int kTiledThreads = 256;
+constexpr int kTiledRowTiles = 16;
+constexpr int kTiledTokens = 128;
+constexpr int kTiledStageBytes = (kTiledRowTiles * kTileRows + kTiledTokens) * kChunkColumns * 2;
+
+// For f16 tiles. Grid: blocks of tokens, by blocks of rows.
+Kernel<Product> tiled_kernel(int stages);
+
+constexpr int kCombineThreads = 256;
+
+// The general ending, for what an Epilogue cannot do. Grid: tokens, by any number.
+struct CombineParams {
+  const float* sums;
+  const float* gate;  // If not null, the sums are multiplied by its silu. Laid out as they are.
+  int64_t sums_stride;
+  const float* residual;  // Laid out as `out`. May be null.
+  Activations out;
+  int columns;
+};
+
+Kernel<CombineParams> combine_kernel();
+
+}  // namespace temper::cuda

@@ -1,0 +1,39 @@
+#pragma once
+
+// What the matmul families share: a Linear as products with packed matrices, and the ending of each.
+
+#include <functional>
+#include <vector>
+
+#include "backends/cuda/builder.h"
+#include "backends/cuda/linear/format_kernels.h"
+#include "ops/linear.h"
+
+namespace temper::cuda {
+
+// Neighbouring projections of one format, which are packed as one matrix and take one launch.
+struct MatrixGroup {
+  std::span<const Projection> projections;
+  const FormatKernels& format;
+  PackedMatrix shape;
+
+  double bytes() const { return static_cast<double>(shape.row_tiles) * shape.column_tiles * format.tile_bytes; }
+};
+
+std::vector<MatrixGroup> matrix_groups(const Linear& linear);
+
+using ProductRecorder = std::function<void(const Product&, const FormatKernels&)>;
+
+// Calls `record` for each group, and adds what the products' own epilogues cannot do.
+void record_products(Builder& builder, const Linear& linear, const ProductRecorder& record);
+
+// Expands the weights to f16 tiles a slab at a time, and calls `record` with each slab's product.
+void record_expanded(Builder& builder, const Product& product, const FormatKernels& format,
+                     const ProductRecorder& record);
+double expansion_microseconds(const Gpu& gpu, const MatrixGroup& group);
+
+void add_stream_family(Kernels& kernels, const Gpu& gpu);
+void add_wgmma_family(Kernels& kernels, const Gpu& gpu);
+void add_tiled_family(Kernels& kernels, const Gpu& gpu);
+
+}  // namespace temper::cuda

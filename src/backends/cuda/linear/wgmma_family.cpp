@@ -1,0 +1,100 @@
+// Launches and prices the kernel of wgmma_kernel.cuh.
+
+#include <algorithm>
+
+#include "backends/cuda/linear/products.h"
+#include "core/math.h"
+
+namespace temper::cuda {
+namespace {
+
+constexpr int kBarrierBytes = 4 * kWgmmaMaxStages * 8;
+
+size_t shape_index(const Config& config) {
+  const auto* found = std::ranges::find_if(kWgmmaShapes, [&](const WgmmaShape& shape) {
+    return shape.row_tiles * kWgmmaConsumerWarps * kTileRows == config[0] && shape.tokens == config[1];
+  });
+  return found - kWgmmaShapes.begin();
+}
+
+int64_t output_blocks(const PackedMatrix& weights, int64_t tokens, const Config& config) {
+  return ceil_div(weights.rows, config[0]) * ceil_div(tokens, config[1]);
+}
+
+// Boxes of one chunk by `box_tokens`, swizzled for wgmma. What lies past x's edges arrives as zeros.
+CUtensorMap token_map(const Product& product, int box_tokens) {
+  const cuuint64_t extents[] = {static_cast<cuuint64_t>(product.weights.columns),
+                                static_cast<cuuint64_t>(product.tokens)};
+  const auto row_bytes = static_cast<cuuint64_t>(2 * product.x.row_stride);
+  const cuuint32_t box[] = {kChunkColumns, static_cast<cuuint32_t>(box_tokens)};
+  const cuuint32_t steps[] = {1, 1};
+  CUtensorMap map;
+  check(TEMPER_CUDA_DRIVER(cuTensorMapEncodeTiled)(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 2, product.x.data, extents,
+                                                   &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                                   CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                                                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        "describe a matrix to the copy engine");
+  return map;
+}
+
+void record_product(Builder& builder, const Config& config, const Product& product, const FormatKernels& format) {
+  const Gpu& gpu = builder.gpu();
+  const int x_stage_bytes = config[1] * kChunkColumns * 2;
+  const int weight_stage_bytes = config[0] / kTileRows * format.tile_bytes;
+  // Both rings reach about as far ahead along K, and x takes what is left.
+  const int room = gpu.shared_bytes - kBarrierBytes;
+  const int tile_chunks = format.tile_columns / kChunkColumns;
+  const int weight_stages = std::clamp(room / (weight_stage_bytes + tile_chunks * x_stage_bytes), 2, kWgmmaMaxStages);
+  const int x_stages = std::min((room - weight_stages * weight_stage_bytes) / x_stage_bytes, kWgmmaMaxStages);
+
+  builder.launch(
+      format.wgmma[shape_index(config)],
+      {blocks(std::min<int64_t>(output_blocks(product.weights, product.tokens, config), gpu.multiprocessors)),
+       kWgmmaThreads, x_stages * x_stage_bytes + weight_stages * weight_stage_bytes + kBarrierBytes},
+      WgmmaParams{token_map(product, config[1]), product, x_stages, weight_stages});
+}
+
+bool legal(const Op& op, const Config& config) {
+  if (op.is_decode() || shape_index(config) == kWgmmaShapes.size()) return false;
+  const std::vector<MatrixGroup> groups = matrix_groups(op.as<Linear>());
+  if (config[2] != 0)
+    return std::ranges::any_of(groups,
+                               [](const MatrixGroup& g) { return is_quantized(g.projections[0].weight.dtype); });
+  return std::ranges::all_of(groups, [](const MatrixGroup& group) { return group.format.wgmma[0] != nullptr; });
+}
+
+double estimate(const Gpu& gpu, const Op& op, const Config& config) {
+  const auto& linear = op.as<Linear>();
+  // Smaller blocks read more for each product, and have less arithmetic to hide their decoding behind.
+  constexpr std::array kEfficiency = {0.85, 0.72, 0.48};
+  const double rate = kEfficiency[shape_index(config)] * gpu.tensor_flops_per_us / gpu.multiprocessors;
+  double total = 0;
+  for (const MatrixGroup& group : matrix_groups(linear)) {
+    const int64_t waves = ceil_div(output_blocks(group.shape, linear.x.rows(), config), gpu.multiprocessors);
+    const double block_us =
+        1 + 2.0 * config[0] * config[1] * group.shape.column_tiles * group.format.tile_columns / rate;
+    total += 4 + std::max(static_cast<double>(waves) * block_us, group.bytes() / (0.85 * gpu.bytes_per_us));
+    if (config[2] != 0) total += expansion_microseconds(gpu, group);
+  }
+  return total;
+}
+
+void record(Builder& builder, const Op& op, const Config& config) {
+  const ProductRecorder multiply = std::bind_front(record_product, std::ref(builder), config);
+  record_products(builder, op.as<Linear>(), [&](const Product& product, const FormatKernels& format) {
+    config[2] != 0 ? record_expanded(builder, product, format, multiply) : multiply(product, format);
+  });
+}
+
+}  // namespace
+
+void add_wgmma_family(Kernels& kernels, const Gpu& gpu) {
+  kernels.add({.op = Linear::kName,
+               .name = "wgmma",
+               .parameters = {{"outputs", {256, 128}}, {"tokens", {128, 64}}, {"expand", {0, 1}}},
+               .legal = legal,
+               .estimate = std::bind_front(estimate, std::cref(gpu))},
+              record);
+}
+
+}  // namespace temper::cuda

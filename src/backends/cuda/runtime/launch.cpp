@@ -1,0 +1,52 @@
+#include "backends/cuda/runtime/launch.h"
+
+namespace temper::cuda {
+namespace {
+
+// Kernels can share a multiprocessor only if they divide it alike between shared memory and L1.
+void configure_shared_memory(const Gpu& gpu, const void* kernel) {
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
+  const int dynamic_bytes = gpu.shared_bytes - static_cast<int>(attributes.sharedSizeBytes);
+  if (attributes.maxDynamicSharedSizeBytes >= dynamic_bytes) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, dynamic_bytes), "configure a kernel");
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared),
+        "configure a kernel");
+}
+
+Owned<cudaEvent_t, cudaEventDestroy> make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreate(&event), "create an event");
+  return Owned<cudaEvent_t, cudaEventDestroy>(event);
+}
+
+}  // namespace
+
+void launch_untyped(const Gpu& gpu, const void* kernel, const Grid& grid, const void* params, Start start) {
+  configure_shared_memory(gpu, kernel);
+  cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = grid.blocks,
+                                  .blockDim = dim3(grid.threads),
+                                  .dynamicSmemBytes = static_cast<size_t>(grid.shared_bytes),
+                                  .stream = gpu.stream(),
+                                  .attrs = &overlap,
+                                  .numAttrs = gpu.hopper && start == Start::Early ? 1U : 0U};
+  void* arguments[] = {const_cast<void*>(params)};
+  check(cudaLaunchKernelExC(&config, kernel, arguments), "launch a kernel");
+}
+
+double time_on_device(const Gpu& gpu, const std::function<void()>& enqueue) {
+  gpu.make_current();
+  const auto start = make_event();
+  const auto end = make_event();
+  check(cudaEventRecord(start.get(), gpu.stream()), "record an event");
+  enqueue();
+  check(cudaEventRecord(end.get(), gpu.stream()), "record an event");
+  gpu.synchronize();
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "time the device");
+  return milliseconds / 1e3;
+}
+
+}  // namespace temper::cuda

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+
+#include "backends/cuda/kernel.h"
+#include "backends/cuda/runtime/gpu.h"
+
+namespace temper::cuda {
+
+struct Grid {
+  dim3 blocks;
+  int threads = 0;
+  int shared_bytes = 0;
+};
+
+inline dim3 blocks(int64_t x, int64_t y = 1, int64_t z = 1) {
+  return {static_cast<unsigned>(x), static_cast<unsigned>(y), static_cast<unsigned>(z)};
+}
+
+enum class Start {
+  AfterPrevious,
+  // On Hopper the kernel may start while the one before it runs. A thread must call wait_for_inputs() before it
+  // touches anything that a plan's operators write, and at least one thread must call it.
+  Early,
+};
+
+void launch_untyped(const Gpu& gpu, const void* kernel, const Grid& grid, const void* params, Start start);
+
+template <class Params>
+void launch(const Gpu& gpu, Kernel<Params> kernel, const Grid& grid, const Params& params,
+            Start start = Start::AfterPrevious) {
+  launch_untyped(gpu, reinterpret_cast<const void*>(kernel), grid, &params, start);
+}
+
+// The seconds that the device spends on the work which `enqueue` puts in the stream.
+double time_on_device(const Gpu& gpu, const std::function<void()>& enqueue);
+
+}  // namespace temper::cuda

@@ -1,0 +1,76 @@
+#include "backends/cuda/storage.h"
+
+#include <algorithm>
+
+#include "backends/cuda/rows/norm.h"
+#include "ops/attention.h"
+#include "ops/linear.h"
+#include "ops/rope_store.h"
+
+namespace temper::cuda {
+namespace {
+
+// The operands that an operator's kernels accept as f16. Those that they read would be rounded to f16 in any case.
+std::vector<Value> half_operands(const Op& op) {
+  if (op.is<Norm>()) return {op.as<Norm>().out};
+  if (op.is<Linear>()) return {op.as<Linear>().x, op.as<Linear>().out};
+  if (op.is<Attention>()) return {op.as<Attention>().queries, op.as<Attention>().out};
+  if (op.is<RopeStore>()) {
+    const auto& rope = op.as<RopeStore>();
+    return {rope.queries, rope.keys, rope.values, rope.out};
+  }
+  return {};
+}
+
+std::vector<bool> choose_half_tensors(const Plan& plan) {
+  std::vector<int> float_uses(plan.tensors().size());
+  for (const Op& op : plan.ops()) {
+    const Operands operands = op.operands();
+    for (const auto* values : {&operands.reads, &operands.writes}) {
+      for (const Value& value : *values) {
+        if (value) ++float_uses[value.tensor];
+      }
+    }
+    for (const Value& value : half_operands(op)) --float_uses[value.tensor];
+  }
+  std::vector<bool> is_half(float_uses.size());
+  for (size_t i = 0; i < is_half.size(); ++i) {
+    const PlanTensor& tensor = plan.tensors()[i];
+    is_half[i] = tensor.storage == Storage::Scratch && tensor.dtype == DType::F32 && float_uses[i] == 0;
+  }
+  return is_half;
+}
+
+// For one row, it is cheaper for every block of a Linear to normalise the row than to wait for another launch.
+bool can_fold(const Op& first, const Op& second) {
+  if (!first.is_decode() || !first.is<Norm>() || !second.is<Linear>()) return false;
+  const auto& norm = first.as<Norm>();
+  const Value& x = second.as<Linear>().x;
+  return norm.x.rows() == 1 && is_vectorized(norm) && x.tensor == norm.out.tensor && x.shape == norm.out.shape;
+}
+
+}  // namespace
+
+StoragePlan::StoragePlan(const Plan& plan) : is_half_(choose_half_tensors(plan)) {
+  std::vector<Lifetime> lifetimes = scratch_lifetimes(plan);
+  for (int index = 1; index < std::ssize(plan.ops()); ++index) {
+    if (!can_fold(plan.ops()[index - 1], plan.ops()[index])) continue;
+    const auto& norm = plan.ops()[index - 1].as<Norm>();
+    if (!is_half(norm.out) || lifetimes[norm.out.tensor].last_op != index) continue;
+    folded_norms_[norm.out.tensor] = &norm;
+    for (const Value& input : norm.operands().reads) {
+      if (input) lifetimes[input.tensor].last_op = std::max(lifetimes[input.tensor].last_op, index);
+    }
+  }
+  for (size_t i = 0; i < lifetimes.size(); ++i) {
+    if (is_half_[i]) lifetimes[i].bytes /= 2;
+  }
+  layout_ = lay_out_scratch(lifetimes);
+}
+
+const Norm* StoragePlan::folded_norm(const Value& value) const {
+  const auto found = folded_norms_.find(value.tensor);
+  return found == folded_norms_.end() ? nullptr : found->second;
+}
+
+}  // namespace temper::cuda
