@@ -65,6 +65,7 @@ Speed measure_speed(Engine& engine, const Workload& workload, int repetitions, b
 }
 
 double speed_limit(const Engine& engine, const Workload& workload, const Limits& limits) {
+  if (limits.read_bytes_per_second <= 0 || limits.flops_per_second <= 0) return INFINITY;
   // Cost is linear in the length of the cache, so the middle decode step stands for all of them.
   const int64_t rows = workload.kind == RowKind::Decode ? 1 : workload.tokens;
   const int64_t kv_length = workload.depth + (workload.kind == RowKind::Decode ? workload.tokens / 2 + 1 : rows);

@@ -26,6 +26,7 @@ struct Speed {
 Speed measure_speed(Engine& engine, const Workload& workload, int repetitions, bool warm_up);
 
 // The tokens a second at which the device's bandwidth or its arithmetic, whichever binds, would be fully used.
+// Infinite for a device that states no limits.
 double speed_limit(const Engine& engine, const Workload& workload, const Limits& limits);
 
 // The same tokens for the same seed, on every machine.

@@ -66,11 +66,6 @@ EngineOptions fit_to_device(const Model& model, const Backend& backend, EngineOp
       model.weight_bytes < free ? "lower -c or -ub, or quantize the cache with -ctk and -ctv" : "use a smaller file"));
 }
 
-void require_prompt_fits(int64_t prompt_tokens, int64_t context) {
-  require(prompt_tokens <= context, "the prompt ({} tokens) exceeds the available context size ({} tokens); raise -c",
-          prompt_tokens, context);
-}
-
 Engine::Engine(const Model& model, Backend& backend, Selector& selector, const EngineOptions& options)
     : model_(model),
       backend_(backend),

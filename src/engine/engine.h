@@ -69,7 +69,4 @@ class Engine {
   std::vector<float> logits_;
 };
 
-// Throws, in the words that clients look for, if a prompt of this many tokens cannot fit.
-void require_prompt_fits(int64_t prompt_tokens, int64_t context);
-
 }  // namespace temper

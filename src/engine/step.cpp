@@ -4,6 +4,11 @@
 
 namespace temper {
 
+void require_prompt_fits(int64_t prompt_tokens, int64_t context) {
+  require(prompt_tokens <= context, "the prompt ({} tokens) exceeds the available context size ({} tokens); raise -c",
+          prompt_tokens, context);
+}
+
 bool RunSplitter::next(std::vector<Piece>& pieces) {
   pieces.clear();
   fill(pieces);

@@ -15,6 +15,9 @@ namespace temper {
 constexpr int kMaxSequenceDecodeRows = 16;  // Of one sequence in one step.
 constexpr int kMaxRunDecodeRows = 64;
 
+// Throws, in the words that clients look for, if a prompt of this many tokens cannot fit.
+void require_prompt_fits(int64_t prompt_tokens, int64_t context);
+
 // One sequence's part of a step.
 struct StepEntry {
   Sequence* sequence = nullptr;

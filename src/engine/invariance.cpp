@@ -1,0 +1,132 @@
+#include "engine/invariance.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "engine/benchmark.h"
+
+namespace temper {
+namespace {
+
+constexpr int kRows = kMaxSequenceDecodeRows;
+constexpr int kBystanders = kMaxRunDecodeRows;  // Each fits in a page.
+constexpr int kPrefillRows = 70;
+
+// The step in which the subject's rows are computed.
+struct Company {
+  int sequences = 1;  // The subject included.
+  int rows = 1;       // Of each.
+  int prefill_rows = 0;
+
+  std::string str() const {
+    if (prefill_rows > 0) return "beside a prefill chunk";
+    if (rows == 1) return fmt::format("among {} sequences", sequences);
+    return fmt::format("in a run of {} rows{}", rows, sequences > 1 ? fmt::format(", among {} such", sequences) : "");
+  }
+};
+
+constexpr Company kCompanies[] = {{.sequences = 2},
+                                  {.sequences = 16},
+                                  {.sequences = 17},
+                                  {.sequences = 64},
+                                  {.prefill_rows = kPrefillRows},
+                                  {.rows = 2},
+                                  {.rows = 5},
+                                  {.rows = 9},
+                                  {.rows = 16},
+                                  {.sequences = 5, .rows = 3},
+                                  {.sequences = 5, .rows = 16}};
+
+class Checker {
+ public:
+  Checker(Engine& engine, std::span<const int64_t> depths) : engine_(engine) {
+    // The subjects come first, so that each is the others' neighbour, and changes the plan that they run in.
+    depths_.assign(depths.begin(), depths.end());
+    for (int i = 0; i < kBystanders; ++i) depths_.push_back(1 + i % 3);
+    for (size_t i = 0; i < depths_.size(); ++i) {
+      sequences_.push_back(engine.new_sequence());
+      texts_.push_back(random_tokens(depths_[i] + kRows, engine.model().vocabulary(), i));
+    }
+    std::vector<StepEntry> prompts;
+    for (size_t i = 0; i < depths_.size(); ++i) {
+      prompts.push_back({&sequences_[i], std::span(texts_[i]).first(depths_[i]), RowKind::Prompt, 0});
+    }
+    engine.step(prompts);
+  }
+
+  // The logits, [rows, vocabulary], of the subject's rows in `steps` steps from its depth on.
+  std::vector<float> logits(size_t subject, const Company& company, int steps) {
+    // Cells that an earlier case left with the right values must not hide a failure to store them.
+    rewind();
+    engine_.step({.sequence = &sequences_[subject], .tokens = std::span(texts_[subject]).first(kRows), .outputs = 0});
+    rewind();
+
+    std::vector<float> result;
+    for (int step = 0; step < steps; ++step) {
+      std::vector<StepEntry> entries;
+      for (size_t i = 0; std::ssize(entries) + 1 < company.sequences; ++i) {
+        if (i != subject) entries.push_back(next_rows(i, company.rows));
+      }
+      const int64_t place = std::ssize(entries) / (step + 1);  // Last, and then in the middle.
+      entries.insert(entries.begin() + place, next_rows(subject, company.rows));
+      Sequence newcomer = engine_.new_sequence();
+      const std::vector<Token> prompt = random_tokens(company.prefill_rows, engine_.model().vocabulary(), 0);
+      if (!prompt.empty()) entries.push_back({&newcomer, prompt, RowKind::Prompt});
+
+      engine_.step(entries, [&](int64_t output, std::span<const float> row) {
+        if (output / company.rows == place) result.insert(result.end(), row.begin(), row.end());
+      });
+    }
+    return result;
+  }
+
+ private:
+  void rewind() {
+    for (size_t i = 0; i < sequences_.size(); ++i) sequences_[i].truncate(depths_[i]);
+  }
+
+  StepEntry next_rows(size_t i, int rows) {
+    return {&sequences_[i], std::span(texts_[i]).subspan(sequences_[i].length(), rows), RowKind::Decode, rows};
+  }
+
+  Engine& engine_;
+  std::vector<int64_t> depths_;
+  std::vector<Sequence> sequences_;
+  std::vector<std::vector<Token>> texts_;
+};
+
+std::string first_difference(std::span<const float> alone, std::span<const float> together, int64_t vocabulary) {
+  TEMPER_ASSERT(!together.empty() && together.size() <= alone.size());
+  for (int64_t i = 0; i < std::ssize(together); ++i) {
+    if (std::isfinite(alone[i]) && std::bit_cast<uint32_t>(alone[i]) == std::bit_cast<uint32_t>(together[i])) continue;
+    return fmt::format("logit {} of row {} is {}, and alone it is {}", i % vocabulary, i / vocabulary, together[i],
+                       alone[i]);
+  }
+  return {};
+}
+
+}  // namespace
+
+int64_t invariance_context(std::span<const int64_t> depths) {
+  int64_t pages = kBystanders + pages_for(kPrefillRows);
+  for (const int64_t depth : depths) pages += pages_for(depth + kRows);
+  return pages * kPageTokens;
+}
+
+std::vector<InvarianceCase> check_invariance(Engine& engine, std::span<const int64_t> depths) {
+  Checker checker(engine, depths);
+  std::vector<InvarianceCase> cases;
+  for (size_t subject = 0; subject < depths.size(); ++subject) {
+    TEMPER_ASSERT(depths[subject] >= kRows);
+    const std::vector<float> alone = checker.logits(subject, {}, kRows);
+    for (const Company& company : kCompanies) {
+      const std::vector<float> together = checker.logits(subject, company, std::min(2, kRows / company.rows));
+      cases.push_back({fmt::format("at depth {}, {}", depths[subject], company.str()),
+                       first_difference(alone, together, engine.model().vocabulary())});
+    }
+  }
+  return cases;
+}
+
+}  // namespace temper
