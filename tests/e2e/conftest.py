@@ -1,6 +1,9 @@
 """Fixtures for the end-to-end tests. Heavy or optional packages are imported only where they are used."""
 
+import dataclasses
 import functools
+import importlib.util
+import itertools
 import os
 import shlex
 import subprocess
@@ -107,3 +110,42 @@ def llama_cpp():
     if not (prefix / "bin" / "llama-cli").exists():
         pytest.skip(f"there is no llama.cpp in {prefix}: scripts/test installs it where micromamba is present")
     return prefix
+
+
+@pytest.fixture(scope="session")
+def synth(shared):
+    """synth_gguf.py as a module, for tests that change a model's keys or tensors."""
+    spec = importlib.util.spec_from_file_location("synth_gguf", shared / "tools" / "synth_gguf.py")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@pytest.fixture
+def edited_model(synth, tmp_path):
+    """edited_model("qwen2", keys, tensors) is a tiny F32 model with these keys (None removes one) and more tensors."""
+    numbers = itertools.count()
+
+    def make(architecture, keys=None, tensors=()):
+        base = synth.SHAPES["tiny-qwen3" if architecture == "qwen3" else "tiny-llama"]
+        metadata = synth.model_metadata(dataclasses.replace(base, arch=architecture))
+        metadata |= {"general.architecture": architecture} | synth.tokenizer_metadata(base.vocab)
+        metadata |= {f"{architecture}.{key}": value for key, value in (keys or {}).items()}
+        path = tmp_path / f"edited-{next(numbers)}.gguf"
+        kept = {key: value for key, value in metadata.items() if value is not None}
+        synth.write_gguf(path, kept, [*synth.model_tensors(base, "F32", 1.0), *tensors], seed=0)
+        return path
+
+    return make
+
+
+@pytest.fixture
+def logits(temper, device, tmp_path):
+    """logits(model, tokens, *flags) is the array that `temper logits` writes."""
+
+    def compute(model, tokens, *flags, device=device):
+        path = tmp_path / "logits.npy"
+        temper("logits", "-m", model, "--device", device, "--tokens", ",".join(map(str, tokens)), "-o", path, *flags)
+        return pytest.importorskip("numpy").load(path)
+
+    return compute
