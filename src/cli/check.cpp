@@ -2,8 +2,8 @@
 #include <chrono>
 #include <thread>
 
+#include "cli/check_model.h"
 #include "cli/command.h"
-#include "cli/device_flags.h"
 #include "core/log.h"
 #include "tuner/checker.h"
 
@@ -75,17 +75,21 @@ class CheckCommand final : public Command {
     flags.add("--filter", filter_.text, "Only cases whose names hold these words; commas part alternatives");
     flags.add("--quick", filter_.quick, "Only the small cases");
     flags.add("--show-skipped", show_skipped_, "Name every skipped case, not just each operator's first");
-    device_.declare(flags);
+    flags_.declare(flags);
   }
 
   int run() override {
+    if (flags_.model.given()) {
+      if (!filter_.op.empty() || !filter_.text.empty()) throw UsageError("--op and --filter do not apply to a model");
+      return check_model(flags_, filter_.quick);
+    }
     const auto start = std::chrono::steady_clock::now();
     const std::vector<Case> cases = check_cases(filter_);
-    const OpenedDevice device = device_.open();
+    const OpenedDevice device = flags_.device.open();
     log_info("checking {} cases on {}", cases.size(), device.backend->device().description);
     const int cores = std::clamp<int>(std::thread::hardware_concurrency(), 1, 16);
     Report report(show_skipped_);
-    check(*device.backend, cases, device_.options.threads > 0 ? device_.options.threads : cores,
+    check(*device.backend, cases, flags_.device.options.threads > 0 ? flags_.device.options.threads : cores,
           [&](const Case& source, const CheckResult& result) { report.add(source, result); });
     return report.finish(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
@@ -93,7 +97,7 @@ class CheckCommand final : public Command {
  private:
   CaseFilter filter_;
   bool show_skipped_ = false;
-  DeviceFlags device_;
+  EngineFlags flags_;
 };
 
 const CommandRegistration<CheckCommand> kCheck("check", "Compare every kernel and configuration with the reference");

@@ -72,7 +72,8 @@ TEST(Sampler, MergesPenaltiesAndBiasesInOrderOfToken) {
   const SampleRule rule = sampler.rule(std::vector<Token>{5, 7, 3, 7, 7}, list);
   EXPECT_EQ(std::tuple(rule.position, rule.first_adjustment, rule.adjustment_count), std::tuple(5, 2, 4));
   std::vector<std::tuple<int, float, float>> found;
-  for (const LogitAdjustment& item : std::span(list).subspan(2)) found.emplace_back(item.token, item.penalty, item.bias);
+  for (const LogitAdjustment& item : std::span(list).subspan(2))
+    found.emplace_back(item.token, item.penalty, item.bias);
   EXPECT_EQ(found, (decltype(found){{1, 1, -INFINITY}, {3, 2, -1.5F}, {7, 2, 6.5F}, {9, 1, 3}}));
   EXPECT_THROW(Sampler({.logit_bias = {{10, 1}}}, 10), Error);
 }
@@ -123,7 +124,8 @@ TEST(RunSplitter, CoversEachRowAndOutputOnce) {
 
 // Stands in for the engine. The token that it draws is a hash of the whole sequence.
 Token hash_of(std::span<const Token> tokens) {
-  return std::accumulate(tokens.begin(), tokens.end(), 7, [](int sum, Token token) { return (sum * 31 + token) % 1009; });
+  return std::accumulate(tokens.begin(), tokens.end(), 7,
+                         [](int sum, Token token) { return (sum * 31 + token) % 1009; });
 }
 
 std::vector<Token> fake_step(std::span<const StepEntry> entries) {
