@@ -45,7 +45,7 @@ def test_real_model_matches_transformers(logits, real_model, torch, transformers
     model = transformers.AutoModelForCausalLM.from_pretrained(real_model, dtype=torch.float32)
     expected = model(torch.tensor([tokens])).logits[0].numpy()
     for flags in ([], ["--decode"]):
-        error = relative_l2(logits(real_model, tokens, *flags), expected)
+        error = relative_l2(logits(real_model, tokens, "-t", 1, *flags), expected)
         print(f"{len(tokens)} tokens {flags}: {error:.2e}")
         assert error < FLOAT_TOLERANCE
 

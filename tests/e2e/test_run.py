@@ -168,7 +168,7 @@ def test_peak_resident_size(temper, synth_model):
     # A process inherits its parent's peak, so a small one stands between.
     measure = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); "
     measure += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-    arguments = [temper.path, "run", "-m", model, "--device", "cpu", "--raw", "-p", "A" * 512, "-n", "4"]
+    arguments = [temper.path, "run", "-m", model, "--device", "cpu", "-t", "1", "--raw", "-p", "A" * 512, "-n", "4"]
     output = subprocess.run([sys.executable, "-c", measure, *arguments], capture_output=True, check=True).stdout
     peak, weights, cache = int(output.split()[-1]) * 1024, model.stat().st_size, 516 * 28 * 2 * 8 * 128 * 2
     print(f"peak {peak / 1e6:.0f} MB, weights {weights / 1e6:.0f} MB, cache {cache / 1e6:.0f} MB")
