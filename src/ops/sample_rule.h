@@ -1,6 +1,6 @@
 #pragma once
 
-// The data and the scalar arithmetic of sampling, shared by every back end.
+// The data and the scalar arithmetic of sampling, shared by every back end. It compiles as Metal too.
 
 #include <cmath>
 #include <cstdint>
@@ -32,16 +32,18 @@ TEMPER_INLINE float adjusted(float logit, LogitAdjustment adjustment) {
   return (logit > 0 ? logit / adjustment.penalty : logit * adjustment.penalty) + adjustment.bias;
 }
 
+// The finaliser of SplitMix64.
+TEMPER_INLINE uint64_t scramble(uint64_t bits) {
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
+  return bits ^ (bits >> 31);
+}
+
 // Uniform on (0, 1), and a function of its arguments alone: a token's noise is the same whatever was drawn before.
 TEMPER_INLINE float uniform_noise(uint32_t seed, int32_t position, int32_t token) {
-  const auto mix = [](uint64_t bits) {  // The finaliser of SplitMix64.
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
-    return bits ^ (bits >> 31);
-  };
-  const uint64_t stream = mix(uint64_t{seed} << 32 | static_cast<uint32_t>(position));
-  const uint64_t bits = mix(stream + (static_cast<uint64_t>(token) + 1) * 0x9E3779B97F4A7C15U);
-  return (static_cast<float>(bits >> 41) + 0.5F) * 0x1p-23F;
+  const uint64_t stream = scramble(uint64_t{seed} << 32 | static_cast<uint32_t>(position));
+  const uint64_t bits = scramble(stream + (static_cast<uint64_t>(token) + 1) * 0x9E3779B97F4A7C15U);
+  return (static_cast<float>(bits >> 41) + 0.5F) / (1 << 23);
 }
 
 TEMPER_INLINE float gumbel_noise(uint32_t seed, int32_t position, int32_t token) {
