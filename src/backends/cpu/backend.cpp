@@ -54,9 +54,12 @@ CpuBackend::CpuBackend(const DeviceOptions& options, std::optional<int64_t> pack
   add_attention(registry_, machine);
   add_gather(registry_, machine);
   add_linear(registry_, machine);
+  add_matmul(registry_, machine);
   add_norm(registry_, machine);
+  add_reduce(registry_, machine);
   add_rope_store(registry_, machine);
   add_sample(registry_, machine);
+  add_softmax(registry_, machine);
 }
 
 int64_t CpuBackend::free_memory_bytes() const { return available_memory_bytes(); }

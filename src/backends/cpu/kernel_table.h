@@ -120,6 +120,8 @@ struct AttentionArgs {
 // Sampling keeps the largest logit of each chunk of this many, to skip most of the vocabulary.
 constexpr int kLogitChunk = 64;
 
+struct TensorKernels;  // In tensor_kernels.h.
+
 struct Kernels {
   const char* name;
   int lanes;  // Floats in a vector, and so rows in a panel.
@@ -139,6 +141,7 @@ struct Kernels {
   // For measuring limits: reads a multiple of 256 bytes, and does nothing but multiply, returning the operations done.
   uint32_t (*read_memory)(const std::byte* bytes, int64_t count);
   double (*spin_multipliers)(int64_t rounds);
+  const TensorKernels* tensors;
 };
 
 }  // namespace temper::cpu

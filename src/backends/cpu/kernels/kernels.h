@@ -18,5 +18,6 @@ void chunk_maxima(const float* logits, int64_t chunks, float* maxima);
 double exponentiate(const float* logits, int64_t chunks, float best, float* weights);
 uint32_t read_memory(const std::byte* bytes, int64_t count);
 double spin_multipliers(int64_t rounds);
+extern const TensorKernels kTensorKernels;
 
 }  // namespace temper::cpu::TEMPER_ISA

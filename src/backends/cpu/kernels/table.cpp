@@ -28,6 +28,7 @@ extern constinit const Kernels kKernels = {
     .exponentiate = exponentiate,
     .read_memory = read_memory,
     .spin_multipliers = spin_multipliers,
+    .tensors = &kTensorKernels,
 };
 
 }  // namespace temper::cpu::TEMPER_ISA
