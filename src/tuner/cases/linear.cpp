@@ -15,6 +15,37 @@ struct Sum {
   double error = 0;
 };
 
+// One row after a low-rank part's first factor and its gains: each rank's value, and the deviation of its error.
+struct NarrowRow {
+  std::vector<double> values;
+  std::vector<double> noise;
+};
+
+// Activations may have 16 bits before and after the first factor, in the type that any of the matrices calls for.
+std::vector<NarrowRow> narrow_rows(const Linear& op, const Projection& projection, int64_t first_rank,
+                                   const ReferenceMemory& memory, const Rounding& rounding) {
+  std::vector<NarrowRow> rows(op.x.rows());
+  if (!projection.low_rank) return rows;
+  const auto& [down, up] = *projection.low_rank;
+  const double operand = 1.5 * std::max({rounding.operand(projection.weight.dtype), rounding.operand(down.dtype),
+                                         rounding.operand(up.dtype)});
+  const double summing = unit_roundoff(DType::F32) * std::sqrt(op.x.columns());
+  const std::vector<double> matrix = memory.all(down);
+  for (int64_t row = 0; row < op.x.rows(); ++row) {
+    const std::vector<double> x = memory.row(op.x, row);
+    const std::vector<double> gains = memory.row(op.rank_gains, row);
+    const double x_noise = (operand + summing) * root_mean_square(x);
+    for (int64_t rank = 0; rank < down.rows(); ++rank) {
+      const auto weights = std::span(matrix).subspan(rank * x.size(), x.size());
+      const double gain = gains[first_rank + rank];
+      const double value = gain * dot(weights, x);
+      rows[row].values.push_back(value);
+      rows[row].noise.push_back(std::hypot(gain * x_noise * std::sqrt(dot(weights, weights)), operand * value));
+    }
+  }
+  return rows;
+}
+
 // The roundings of a sum's terms are independent, so its noise is that of one activation times the weights' norm.
 std::vector<std::vector<Sum>> sums_of(const Linear& op, const ReferenceMemory& memory, const Rounding& rounding) {
   const int64_t rows = op.x.rows();
@@ -23,7 +54,11 @@ std::vector<std::vector<Sum>> sums_of(const Linear& op, const ReferenceMemory& m
   const double summing = unit_roundoff(DType::F32) * std::sqrt(op.x.columns());
 
   std::vector<std::vector<Sum>> sums(rows);
-  for (const auto& [weight, bias] : op.projections) {
+  int64_t first_rank = 0;
+  for (const Projection& projection : op.projections) {
+    const auto& [weight, bias, low_rank] = projection;
+    const std::vector<NarrowRow> narrow = narrow_rows(op, projection, first_rank, memory, rounding);
+    first_rank += projection.rank();
     std::vector<double> noise(rows);
     for (int64_t row = 0; row < rows; ++row) {
       noise[row] = std::hypot((1.5 * rounding.operand(weight.dtype) + summing) * root_mean_square(x[row]),
@@ -33,9 +68,13 @@ std::vector<std::vector<Sum>> sums_of(const Linear& op, const ReferenceMemory& m
     for (int64_t output = 0; output < weight.rows(); ++output) {
       const std::vector<double> weights = memory.row(weight, output);
       const double norm = std::sqrt(dot(weights, weights));
+      const std::vector<double> up = low_rank ? memory.row(low_rank->up, output) : std::vector<double>{};
+      const double offset = bias ? biases[output] : 0;
       for (int64_t row = 0; row < rows; ++row) {
-        sums[row].push_back({.value = op.gated ? dot(weights, x[row]) + (bias ? biases[output] : 0) : 0,
-                             .error = kNoiseDeviations * noise[row] * norm});
+        double variance = std::pow(noise[row] * norm, 2);
+        for (size_t rank = 0; rank < up.size(); ++rank) variance += std::pow(up[rank] * narrow[row].noise[rank], 2);
+        sums[row].push_back({.value = op.gated ? dot(weights, x[row]) + dot(up, narrow[row].values) + offset : 0,
+                             .error = kNoiseDeviations * std::sqrt(variance)});
       }
     }
   }
@@ -80,21 +119,51 @@ Value make_x(Workload& workload, const LinearSpec& spec) {
   return workload.input(DType::F32, shape, values);
 }
 
+// A Linear sees its gains as some columns of a wider input, at no particular alignment.
+constexpr int64_t kGainsMargin = 3;
+
+Value make_gains(Workload& workload, const LinearSpec& spec, int64_t rank) {
+  const Shape shape{spec.rows, rank + 2 * kGainsMargin};
+  std::vector<float> gains(shape.elements());
+  for (float& gain : gains) gain = workload.random().between(-2, 2);
+  for (int64_t row = 0; spec.zero_gains && row < spec.rows; ++row) {
+    std::fill_n(gains.begin() + row * shape.columns() + kGainsMargin, row % 2 == 0 ? rank : rank / 2, 0.0F);
+  }
+  return workload.input(DType::F32, shape, gains);
+}
+
+// Row `row` of `op`, computed alone, must have the same bits. Without `gains`, it is computed with no low-rank part.
+void add_twin(Workload& workload, Linear op, int64_t row, const Value& gains) {
+  const Value whole = op.out;
+  op.x = workload.copy_of_rows(op.x, row);
+  if (op.residual) op.residual = workload.copy_of_rows(op.residual, row);
+  if (gains) {
+    op.rank_gains = workload.copy_of_rows(gains, row).slice_columns(kGainsMargin, op.rank());
+  } else {
+    op.rank_gains = {};
+    for (Projection& projection : op.projections) projection.low_rank.reset();
+  }
+  workload.expect_twin({whole, row * op.outputs(), workload.add_checked(op)});
+  workload.allow(op.out, tolerance_of(op));
+}
+
 void record(Workload& workload, const LinearSpec& spec) {
   Linear op{.x = make_x(workload, spec), .gated = spec.gated};
-  for (const auto& [format, outputs] : spec.matrices) {
+  for (const auto& [format, outputs, rank] : spec.matrices) {
     op.projections.push_back({.weight = workload.random_weight(format, {outputs, spec.inputs}),
                               .bias = spec.bias ? workload.constant(workload.random().bell(outputs)) : Value{}});
+    if (rank == 0) continue;
+    op.projections.back().low_rank = {.down = workload.random_weight(spec.low_rank_format, {rank, spec.inputs}),
+                                      .up = workload.random_weight(spec.low_rank_format, {outputs, rank})};
   }
+  const Value gains = op.rank() > 0 ? make_gains(workload, spec, op.rank()) : Value{};
+  if (gains) op.rank_gains = gains.slice_columns(kGainsMargin, op.rank());
   if (spec.residual) op.residual = workload.random_input(DType::F32, op.out_shape());
   const Value whole = workload.add_checked(op);
   workload.allow(whole, tolerance_of(op));
-  if (!workload.wants_twins() || spec.rows == 1) return;
-
-  op.x = workload.copy_of_rows(op.x, spec.rows - 1);
-  if (spec.residual) op.residual = workload.copy_of_rows(op.residual, spec.rows - 1);
-  workload.expect_twin({whole, (spec.rows - 1) * op.outputs(), workload.add_checked(op)});
-  workload.allow(op.out, tolerance_of(op));
+  if (!workload.wants_twins()) return;
+  if (spec.rows > 1) add_twin(workload, op, spec.rows - 1, gains);
+  if (spec.zero_gains) add_twin(workload, op, 0, {});
 }
 
 class Checks {
@@ -164,6 +233,50 @@ class Checks {
     }
   }
 
+  void add_low_ranks(RowKind row_kind) {
+    using enum DType;
+    const bool decode = row_kind == RowKind::Decode;
+    const auto rows = [&] { return decode ? next({1, 2, 5, 8, 9, 19}) : next({3, 17, 33, 40, 70}); };
+    const auto add_adapted = [&](LinearSpec spec) {
+      spec.low_rank_format = cyclic(kFloatTypes, cases_.size());
+      add(spec);
+      spec.zero_gains = true;
+      add(spec);
+    };
+    for (const int rank : {1, 2, 3, 7, 8, 15, 16, 17, 24, 32, 33, 48, 64, 65, 96, 128, 130}) {
+      add_adapted(
+          {row_kind, {{cyclic(std::array{Q4_K, F16, Q8_0, Q6_K}, rank % 5), next({16, 37, 48}), rank}}, rows(), 256});
+    }
+    for (int options = 0; options < 4; ++options) {
+      const bool bias = (options & 1) != 0;
+      const bool residual = (options & 2) != 0;
+      add_adapted({row_kind, {{Q4_K, 32, 8}, {Q4_K, 16, 8}, {Q6_K, 16, 8}}, rows(), 256, false, bias, residual});
+      add_adapted({row_kind, {{Q4_0, 26, 5}, {BF16, 13, 0}, {F16, 13, 18}}, rows(), 96, false, bias, residual});
+      add_adapted({row_kind, {{Q4_K, 40, 16}, {Q4_K, 40, 16}}, rows(), 256, true, bias, residual});
+      add_adapted({row_kind, {{F16, 21, 3}, {Q8_0, 21, 20}}, rows(), 64, true, bias, residual});
+    }
+    for (int adapted = 0; adapted < 3; ++adapted) {
+      LinearSpec spec{row_kind, {{Q8_0, 48}, {Q8_0, 24}, {Q8_0, 24}}, rows(), 128};
+      spec.matrices[adapted].rank = 12;
+      add_adapted(spec);
+      if (adapted == 0) continue;
+      spec.matrices.erase(spec.matrices.begin());
+      spec.gated = true;
+      add_adapted(spec);
+    }
+    // As an embedding's adapter is applied: the inputs are as few as the rank.
+    for (const int rank : {4, 32}) add_adapted({row_kind, {{F16, 72, rank}}, rows(), rank, false, false, true});
+    add_adapted({row_kind, {{IQ2_XS, 24, 8}}, rows(), 256});
+    for (const int count : {1, decode ? 35 : 300}) {
+      add_adapted({row_kind, {{Q4_K, 512, 16}, {Q4_K, 128, 16}, {Q6_K, 128, 16}}, count, 1024});
+      add_adapted({row_kind, {{Q4_K, 600, 64}, {Q4_K, 600, 64}}, count, 512, true});
+      add_adapted({row_kind, {{Q6_K, 130, 48}}, count / 2 + 1, 14336, false, false, true});
+    }
+    for (const float magnitude : {1e-2F, 1e3F}) {
+      add({.row_kind = row_kind, .matrices = {{Q4_K, 32, 16}}, .rows = 4, .inputs = 1024, .magnitude = magnitude});
+    }
+  }
+
   void add(const LinearSpec& spec) { cases_.push_back(make_case(spec)); }
 
  private:
@@ -178,16 +291,22 @@ class Checks {
 Case make_case(const LinearSpec& spec) {
   std::string formats;
   std::string outputs;
+  std::string ranks;
   int64_t weights = 0;
+  bool adapted = false;
   for (const LinearSpec::Matrix& matrix : spec.matrices) {
     formats += fmt::format("{}{}", weights > 0 ? "+" : "", name_of(matrix.format));
     outputs += fmt::format("{}{}", weights > 0 ? "+" : "", matrix.outputs);
-    weights += matrix.outputs * spec.inputs;
+    ranks += fmt::format("{}{}", weights > 0 ? "+" : "", matrix.rank);
+    weights += matrix.outputs * spec.inputs + matrix.rank * (matrix.outputs + spec.inputs);
+    adapted |= matrix.rank > 0;
   }
+  const std::string lora = flag(adapted, fmt::format("lora factors={} rank={}{}", name_of(spec.low_rank_format), ranks,
+                                                     flag(spec.zero_gains, "zero-gains")));
   return {.op = Linear::kName,
-          .name = fmt::format("{} {}{}{}{}{} rows={} outputs={} inputs={}", name_of(spec.row_kind), formats,
+          .name = fmt::format("{} {}{}{}{}{}{} rows={} outputs={} inputs={}", name_of(spec.row_kind), formats,
                               flag(spec.gated, "gated"), flag(spec.bias, "bias"), flag(spec.residual, "residual"),
-                              flag(spec.magnitude != 1, fmt::format("magnitude={}", spec.magnitude)), spec.rows,
+                              flag(spec.magnitude != 1, fmt::format("magnitude={}", spec.magnitude)), lora, spec.rows,
                               outputs, spec.inputs),
           .row_kind = spec.row_kind,
           .record = [spec](Workload& workload) { record(workload, spec); },
@@ -212,6 +331,7 @@ void add_linear_checks(Cases& cases) {
       checks.add({row_kind, {{Q8_0, count}}, 3, 32});
     }
   }
+  for (const RowKind row_kind : kRowKinds) checks.add_low_ranks(row_kind);
   add_block_checks(cases, Linear::kName);
 }
 
@@ -239,6 +359,18 @@ void add_linear_benchmarks(Cases& cases) {
     cases.push_back(make_case(LinearSpec{row_kind, {{DType::Q4_K, 57344}}, rows, 4096}));
   }
   add_widths({.matrices = {{DType::Q8_0, 3072}, {DType::Q8_0, 3072}}, .inputs = 1024, .gated = true}, 512);
+
+  // Llama-3.1-8B's four products, with an adapter on every projection.
+  using enum DType;
+  for (LinearSpec spec : {LinearSpec{.matrices = {{Q4_K, 4096}, {Q4_K, 1024}, {Q6_K, 1024}}, .inputs = 4096},
+                          LinearSpec{.matrices = {{Q4_K, 4096}}, .inputs = 4096, .residual = true},
+                          LinearSpec{.matrices = {{Q4_K, 14336}, {Q4_K, 14336}}, .inputs = 4096, .gated = true},
+                          LinearSpec{.matrices = {{Q4_K, 4096}}, .inputs = 14336, .residual = true}}) {
+    for (const int rank : {8, 16, 32, 48, 64}) {
+      for (LinearSpec::Matrix& matrix : spec.matrices) matrix.rank = rank;
+      add_widths(spec, 512);
+    }
+  }
 }
 
 }  // namespace temper

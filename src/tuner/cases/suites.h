@@ -38,6 +38,7 @@ struct LinearSpec {
   struct Matrix {
     DType format;
     int64_t outputs;
+    int64_t rank = 0;  // Of its low-rank part.
   };
   RowKind row_kind = RowKind::Prompt;
   std::vector<Matrix> matrices;
@@ -47,6 +48,8 @@ struct LinearSpec {
   bool bias = false;
   bool residual = false;
   float magnitude = 1;  // Of the activations.
+  DType low_rank_format = DType::F16;
+  bool zero_gains = false;  // Even rows have no adapter, and odd rows only the later half of the ranks.
 };
 
 struct RopeStoreSpec {

@@ -48,7 +48,7 @@ class LinearLaunch {
         residual_(builder.ref<const float>(op.residual)),
         out_(builder.ref<float>(op.out)) {
     int strip_panels = 1;
-    for (const auto& [weight, bias] : op.projections) {
+    for (const auto& [weight, bias, low_rank] : op.projections) {
       const Product& product = product_for(kernels_, weight, tiling.tiled);
       factors_.push_back({builder.packed_matrix(weight), builder.ref<const float>(bias), rounding_for(product),
                           &product, weight.rows()});
@@ -190,6 +190,7 @@ class LinearLaunch {
 };
 
 void record(Builder& builder, const Linear& op, const Tiling& tiling) {
+  if (op.rank() > 0) throw Unsupported("linear: the CPU has no kernel for adapters");
   const auto launch = std::make_shared<const LinearLaunch>(builder, op, tiling);
   builder.add_stage(launch->rounding_tasks(), 0, [launch](int64_t tile, std::byte*) { launch->round(tile); });
   builder.add_stage(launch->product_tasks(), launch->workspace_bytes(),

@@ -68,6 +68,7 @@ std::vector<MatrixGroup> matrix_groups(const Linear& linear) {
 }
 
 void record_products(Builder& builder, const Linear& linear, const ProductRecorder& record) {
+  if (linear.rank() > 0) throw Unsupported("linear: CUDA has no kernel for adapters");
   const std::vector<MatrixGroup> groups = matrix_groups(linear);
   const bool interleaved = linear.gated && groups.size() == 1;
   const WeightLayout layout = interleaved ? WeightLayout::InterleavedTiles : WeightLayout::Tiles;
