@@ -21,6 +21,11 @@ endfunction()
 temper_cpu_isa(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   temper_cpu_isa(avx2 -mavx2 -mfma -mf16c)
+  # GCC 12 warns of its own intrinsics' undefined operands.
+  temper_cpu_isa(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c
+                 "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized$<SEMICOLON>-Wno-maybe-uninitialized>")
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  temper_cpu_isa(neon -march=armv8.2-a+dotprod)
 endif()
 
 temper_tests(cpu temper_backends)

@@ -77,6 +77,10 @@ std::optional<int64_t> number(const std::string& path, std::string_view key = ""
   return end == text.c_str() ? std::nullopt : std::optional(value);
 }
 
+// Version 1 of control groups, as a container sees its own.
+constexpr const char* kOldMemoryLimit = "/sys/fs/cgroup/memory/memory.limit_in_bytes";
+constexpr const char* kOldMemoryStat = "/sys/fs/cgroup/memory/memory.stat";
+
 // Calls `visit` with the folder of this process's control group (version 2), and of each above it.
 template <class Visit>
 void for_control_groups(const Visit& visit) {
@@ -114,7 +118,7 @@ int usable_cores() {
 }
 
 int64_t total_memory_bytes() {
-  int64_t bytes = physical_bytes();
+  int64_t bytes = std::min(physical_bytes(), number(kOldMemoryLimit).value_or(physical_bytes()));
   for_control_groups(
       [&](const std::string& group) { bytes = std::min(bytes, number(group + "/memory.max").value_or(bytes)); });
   return bytes;
@@ -122,6 +126,9 @@ int64_t total_memory_bytes() {
 
 int64_t available_memory_bytes() {
   int64_t bytes = number("/proc/meminfo", "MemAvailable").value_or(physical_bytes() / 1024) * 1024;
+  if (const auto limit = number(kOldMemoryLimit); limit && *limit < physical_bytes()) {
+    bytes = std::min(bytes, *limit - number(kOldMemoryStat, "total_rss ").value_or(0));
+  }
   for_control_groups([&](const std::string& group) {
     if (const auto limit = number(group + "/memory.max")) {
       bytes = std::min(bytes, *limit - number(group + "/memory.stat", "anon ").value_or(0));

@@ -14,7 +14,7 @@ constexpr int kCountBits = 16;
 constexpr int64_t kMaxChunks = (1 << kCountBits) - 1;
 
 // Spinning covers the gap between stages, and yielding the gap between steps.
-constexpr auto kSpinTime = std::chrono::microseconds(50);
+constexpr auto kSpinTime = std::chrono::microseconds(200);
 constexpr auto kYieldTime = std::chrono::milliseconds(2);
 
 int64_t count_of(uint64_t ticket) { return static_cast<int64_t>(ticket & kMaxChunks); }

@@ -30,8 +30,10 @@ struct Direct {
       for (int span = 0; span < Math::kSpans; ++span) {
         prefetch(source + ahead + span * kSpanBytes, min(kSpanBytes, kBlockBytes - span * kSpanBytes));
         add_span<Math>(&weights, x, span, totals);
-        // Loading a word again for its next plane is cheaper than keeping it.
-        if (Math::kSpans > 1) asm("" ::: "memory");
+        TEMPER_UNROLL
+        for (auto& total : totals) pin(total[0]);
+        // Loading a word again for a later plane is cheaper than spilling it.
+        if (Math::kSpans > 1 && (Rows > 1 || span % 2 == 1)) asm("" ::: "memory");
       }
       TEMPER_UNROLL
       for (int row = 0; row < Rows; ++row) sums[row] = add_block<Math>(sums[row], totals[row][0], weights, x[row]);
@@ -55,14 +57,21 @@ struct Tiled {
   [[gnu::noinline]] static void multiply(const Block* weights, const Activation* x, int64_t blocks, float* sums,
                                          int64_t stride) {
     for (int64_t block = 0; block < blocks; ++block, weights += kPanels, x += kTileRows) {
-      I32 totals[kTileRows][kPanels] = {};
+      I32 storage[kTileRows][kPanels];
+      I32 zero = {};
+      if (Math::kSpans > 1) pin(zero);  // Or the stores become a memset, which is slow to start.
+      TEMPER_UNROLL
+      for (int i = 0; i < kTileRows * kPanels; ++i) storage[i / kPanels][i % kPanels] = zero;
+      // The registers are for the spans' own sums, which change several times as often, so the totals are hidden
+      // behind a pointer that the compiler cannot see through.
+      auto* totals = &storage;
+      if (Math::kSpans > 1) asm("" : "+r"(totals));
 #pragma GCC unroll 1
       for (int span = 0; span < Math::kSpans; ++span) {
-        add_span<Math>(weights, x, span, totals);
-        // The registers are for the spans' own sums, which change several times as often.
-        if (Math::kSpans > 1) asm("" : "+m"(totals));
+        add_span<Math>(weights, x, span, *totals);
+        if (Math::kSpans > 1) asm("" ::: "memory");
       }
-      add_blocks<Math>(totals, weights, x, sums, stride);
+      add_blocks<Math>(*totals, weights, x, sums, stride);
     }
   }
 };

@@ -77,6 +77,10 @@ struct Unpacker {
 
   // The span's scale, in each lane or in both its halves.
   TEMPER_FORCE_INLINE I32 multiplier(int span) const {
+    if (Math::kHasMin) {  // Its scales have no sign.
+      return pick_bytes(source.sub_scales(span / 4),
+                        kWideDot ? 0x80808000U + span % 4 : 0x80008000U + span % 4 * 0x10001U);
+    }
     const I32 repeated = pick_bytes(source.sub_scales(span / 4), span % 4 * 0x01010101U);
     return kWideDot ? repeated >> 24 : I32(I16(repeated) >> 8);
   }
@@ -144,11 +148,7 @@ TEMPER_FORCE_INLINE void add_span(const Block* weights, const ByteActivation<Mat
         for (int panel = 0; panel < Panels; ++panel) {
           I32& sum = sums[row][panel];
           if (i == 0) sum = kBias<Math> != 0 ? splat(x[row].extras[span]) : I32{};
-          if constexpr (Math::kSigned && kSignedDot) {
-            sum = dot_signed(sum, codes[panel], activations);
-          } else {
-            sum = dot(sum, codes[panel], activations);
-          }
+          sum = dot < Math::kSigned && kSignedDot > (sum, codes[panel], activations);
           pin(sum);
         }
       }
@@ -160,7 +160,7 @@ TEMPER_FORCE_INLINE void add_span(const Block* weights, const ByteActivation<Mat
       TEMPER_UNROLL
       for (int row = 0; row < Rows; ++row) {
         totals[row][panel] += kWideDot ? sums[row][panel] * multiplier : dot_halves(sums[row][panel], multiplier);
-        if (Math::kSigned) pin(totals[row][panel]);
+        if (kRunSteps<Math> == 1) pin(totals[row][panel]);
       }
     }
   }

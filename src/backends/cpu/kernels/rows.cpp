@@ -100,7 +100,7 @@ double spin_multipliers(int64_t rounds) {
   for (int64_t round = 0; round < rounds; ++round) {
     TEMPER_UNROLL
     for (I32& sum : sums) {
-      sum = dot(sum, codes, sum);
+      sum = dot<false>(sum, codes, sum);
       pin(sum);
     }
   }

@@ -6,7 +6,11 @@
 // namespace, so it calls no inline function of another folder or of the standard library that might be left out of
 // line, and it has no static initialisers.
 
-#if defined(TEMPER_ISA_AVX2)
+#if defined(TEMPER_ISA_AVX512)
+#include "backends/cpu/kernels/isa/avx512.h"
+#elif defined(TEMPER_ISA_NEON)
+#include "backends/cpu/kernels/isa/neon.h"
+#elif defined(TEMPER_ISA_AVX2)
 #include "backends/cpu/kernels/isa/avx2.h"
 #else
 #include "backends/cpu/kernels/isa/portable.h"

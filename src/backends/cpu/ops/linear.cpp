@@ -222,7 +222,7 @@ double estimate(const Machine& machine, const Linear& op, const Tiling& tiling) 
               compute_time(passes * (unpack + 2) + round_up(rows, kTileRows) * multiply * strip_cost * fetch_cost);
     } else {
       const double tile_rows = rows % kTileRows == 3 ? rows + 1 : rows;
-      const double latency_cost = 1 + std::abs(std::log2(tiling.prefetch_bytes / 2048.0)) / 32;
+      const double latency_cost = 1 + std::abs(std::log2(tiling.prefetch_bytes / 4096.0)) / 32;
       time += std::max(memory_time * latency_cost,
                        compute_time(ceil_div(rows, kTileRows) * unpack + tile_rows * multiply * 1.1) * latency_cost);
     }
@@ -244,7 +244,7 @@ void add_linear(Registry<Builder>& registry, const Machine& machine) {
                    record(builder, op.as<Linear>(), tiling(config));
                  });
   };
-  add("direct", {{"task_strips", {1, 4, 16}}, {"prefetch_bytes", {1024, 2048, 4096}}}, direct_tiling);
+  add("direct", {{"task_strips", {1, 4, 16}}, {"prefetch_bytes", {2048, 4096, 8192}}}, direct_tiling);
   add("tiled", {{"task_rows", {64, 256, 512}}, {"task_strips", {1, 4}}, {"strip_kb", {12, 24}}}, tiled_tiling);
 }
 

@@ -41,13 +41,12 @@ TEMPER_FORCE_INLINE I32 look_up(const int8_t* table, I32 indices) {
 
 TEMPER_FORCE_INLINE I32 dot_halves(I32 a, I32 b) { return I32(_mm256_madd_epi16(__m256i(a), __m256i(b))); }
 
+// The instruction's first operand is unsigned, so signed codes hand their signs to the activations.
+template <bool Signed>
 TEMPER_FORCE_INLINE I32 dot(I32 sums, I32 codes, I32 activations) {
-  return I32(I16(sums) + I16(_mm256_maddubs_epi16(__m256i(codes), __m256i(activations))));
-}
-
-// The instruction's first operand is unsigned, so the codes hand their signs to the activations.
-TEMPER_FORCE_INLINE I32 dot_signed(I32 sums, I32 codes, I32 activations) {
-  return dot(sums, I32(_mm256_abs_epi8(__m256i(codes))), I32(_mm256_sign_epi8(__m256i(activations), __m256i(codes))));
+  const auto left = Signed ? _mm256_abs_epi8(__m256i(codes)) : __m256i(codes);
+  const auto right = Signed ? _mm256_sign_epi8(__m256i(activations), __m256i(codes)) : __m256i(activations);
+  return I32(I16(sums) + I16(_mm256_maddubs_epi16(left, right)));
 }
 
 }  // namespace temper::cpu::avx2

@@ -13,7 +13,7 @@ namespace temper::cpu::portable {
 constexpr int kRegisters = 16;
 // Whether one instruction adds four byte products to a 32-bit lane. Without it, sums start in 16-bit halves of lanes.
 constexpr bool kWideDot = false;
-// Whether dot_signed() exists.
+// Whether dot() takes signed codes. Where it does not, it takes unsigned ones up to 255.
 constexpr bool kSignedDot = true;
 
 // Keeps the compiler from reordering a chain of sums into one that needs more registers than there are.
@@ -83,14 +83,12 @@ TEMPER_FORCE_INLINE I32 dot_halves(I32 a, I32 b) {
 #endif
 }
 
-// Adds each lane's four products of signed bytes to `sums`: bytes 0 and 1 to the low half and 2 and 3 to the high,
-// wrapping, unless kWideDot. `activations` are never -128.
-TEMPER_FORCE_INLINE I32 dot_signed(I32 sums, I32 codes, I32 activations) {
+// Adds each lane's four byte products to `sums`. Unless kWideDot, bytes 0 and 1 go to the low half and bytes 2 and 3
+// to the high, and the halves wrap. Activations lie within -127 to 127, and codes that are not Signed are below 128.
+template <bool Signed>
+TEMPER_FORCE_INLINE I32 dot(I32 sums, I32 codes, I32 activations) {
   const I16 even = (I16(codes) << 8 >> 8) * (I16(activations) << 8 >> 8);
   return I32(I16(sums) + even + (I16(codes) >> 8) * (I16(activations) >> 8));
 }
-
-// The same for codes below 128, or for any unsigned codes where there is no dot_signed().
-TEMPER_FORCE_INLINE I32 dot(I32 sums, I32 codes, I32 activations) { return dot_signed(sums, codes, activations); }
 
 }  // namespace temper::cpu::portable
