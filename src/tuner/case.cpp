@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "tuner/cases/experts.h"
 #include "tuner/cases/suites.h"
 
 namespace temper {
@@ -20,6 +21,9 @@ constexpr std::array kSuites = {
     Suite{"linear", add_linear_checks, add_linear_benchmarks},
     Suite{"rope_store", add_rope_store_checks, add_rope_store_benchmarks},
     Suite{"attention", add_attention_checks, add_attention_benchmarks},
+    Suite{"route", add_route_checks, add_route_benchmarks},
+    Suite{"experts_up", add_experts_up_checks, add_experts_up_benchmarks},
+    Suite{"experts_down", add_experts_down_checks, add_experts_down_benchmarks},
     Suite{"sample", add_sample_checks, add_sample_benchmarks},
     Suite{"softmax", add_softmax_checks, add_softmax_benchmarks},
     Suite{"reduce", add_reduce_checks, add_reduce_benchmarks},
