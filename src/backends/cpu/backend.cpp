@@ -52,12 +52,14 @@ CpuBackend::CpuBackend(const DeviceOptions& options, std::optional<int64_t> pack
       packing_budget_(packing_budget) {
   const Machine machine{.kernels = &runtime_.kernels, .threads = runtime_.pool.threads()};
   add_attention(registry_, machine);
+  add_experts(registry_, machine);
   add_gather(registry_, machine);
   add_linear(registry_, machine);
   add_matmul(registry_, machine);
   add_norm(registry_, machine);
   add_reduce(registry_, machine);
   add_rope_store(registry_, machine);
+  add_route(registry_, machine);
   add_sample(registry_, machine);
   add_softmax(registry_, machine);
 }

@@ -46,12 +46,14 @@ KernelFamily row_family(const Machine& machine) {
 }
 
 void add_attention(Registry<Builder>& registry, const Machine& machine);
+void add_experts(Registry<Builder>& registry, const Machine& machine);
 void add_gather(Registry<Builder>& registry, const Machine& machine);
 void add_linear(Registry<Builder>& registry, const Machine& machine);
 void add_matmul(Registry<Builder>& registry, const Machine& machine);
 void add_norm(Registry<Builder>& registry, const Machine& machine);
 void add_reduce(Registry<Builder>& registry, const Machine& machine);
 void add_rope_store(Registry<Builder>& registry, const Machine& machine);
+void add_route(Registry<Builder>& registry, const Machine& machine);
 void add_sample(Registry<Builder>& registry, const Machine& machine);
 void add_softmax(Registry<Builder>& registry, const Machine& machine);
 

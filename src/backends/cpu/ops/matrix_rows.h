@@ -1,0 +1,19 @@
+#pragma once
+
+// Some rows of a matrix, as a product takes them.
+
+#include "backends/cpu/builder.h"
+
+namespace temper::cpu {
+
+constexpr int kUsualPrefetchBytes = 2048;
+constexpr int kUsualStripBytes = 24 << 10;
+
+// The panels of `count` rows from `first`, which starts a panel. If the matrix is not packed they are made in `spare`.
+inline const std::byte* panels_of(const Matrix& matrix, int64_t lanes, int64_t first, int64_t count, std::byte* spare) {
+  if (const std::byte* panels = matrix.panels()) return panels + first / lanes * matrix.layout.panel_bytes();
+  matrix.layout.pack(matrix.rows.at(first * matrix.layout.row_bytes()), count, spare);
+  return spare;
+}
+
+}  // namespace temper::cpu
