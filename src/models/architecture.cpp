@@ -10,10 +10,11 @@ namespace temper {
 extern const Architecture kLlama;
 extern const Architecture kQwen2;
 extern const Architecture kQwen3;
+extern const Architecture kQwen3Moe;
 
 namespace {
 
-constexpr std::array kArchitectures = {&kLlama, &kQwen2, &kQwen3};
+constexpr std::array kArchitectures = {&kLlama, &kQwen2, &kQwen3, &kQwen3Moe};
 
 void add_to_list(std::string& list, std::string_view name) { list.append(list.empty() ? "" : ", ").append(name); }
 

@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "models/architecture.h"
+#include "models/stacks.h"
 #include "quant/codec.h"
 
 namespace temper {
@@ -35,16 +36,17 @@ Metadata output_metadata(const Checkpoint& source, const Mix& mix) {
   return metadata;
 }
 
-std::vector<GgufTensorInfo> output_tensors(const Checkpoint& source, const Mix& mix) {
+std::vector<GgufTensorInfo> output_tensors(const Checkpoint& source, const std::vector<Stack>& stacks, const Mix& mix) {
   std::vector<GgufTensorInfo> tensors;
-  for (const Weight& tensor : source.tensors) tensors.push_back({tensor->name, tensor->dtype, tensor->shape});
+  for (const Stack& stack : stacks) tensors.push_back({stack.name, stack.pieces[0]->dtype, stack.shape});
   if (const int odd = apply_mix(mix, source.metadata, tensors); odd > 0) {
     log_info("{} tensors have rows that {}'s blocks do not divide, and take a finer format", odd, mix.name);
   }
-  const auto stays_faithful = [](const Weight& from, const GgufTensorInfo& to) {
-    return from->dtype == to.dtype || !is_quantized(from->dtype) || !is_quantized(to.dtype);
+  const auto stays_faithful = [](const Stack& stack, const GgufTensorInfo& to) {
+    const DType from = stack.pieces[0]->dtype;
+    return from == to.dtype || !is_quantized(from) || !is_quantized(to.dtype);
   };
-  if (!std::ranges::equal(source.tensors, tensors, stays_faithful)) {
+  if (!std::ranges::equal(stacks, tensors, stays_faithful)) {
     log_warning("{} is already quantized, and the errors add up; float weights give a better model", source.path);
   }
   return tensors;
@@ -78,7 +80,8 @@ ConvertResult convert(const Checkpoint& source, const Mix& mix, const std::strin
                       const ConvertOptions& options) {
   require(!is_same_file(source.path, path), "{} is the model being read; give the output another name", path);
   if (source.from_folder) load_model(source);  // Refuses one with a tensor missing or misshapen.
-  const std::vector<GgufTensorInfo> tensors = output_tensors(source, mix);
+  const std::vector<Stack> stacks = stacks_of(source);
+  const std::vector<GgufTensorInfo> tensors = output_tensors(source, stacks, mix);
   ConvertResult result;
   for (const GgufTensorInfo& tensor : tensors) {
     result.weights += tensor.shape.elements();
@@ -96,12 +99,14 @@ ConvertResult convert(const Checkpoint& source, const Mix& mix, const std::strin
     options.on_progress(written, result.tensor_bytes);
   };
   for (size_t index = 0; index < tensors.size(); ++index) {
-    const Weight tensor = in_gguf_order(source, source.tensors[index]);
-    const int64_t weights = tensor->shape.elements();
-    for (int64_t first = 0; first < weights; first += kPieceWeights) {
-      in_flight.push_back(std::async(std::launch::async, convert_piece, tensor, tensors[index].dtype, first,
-                                     std::min(kPieceWeights, weights - first)));
-      if (std::ssize(in_flight) >= options.threads) write_oldest();
+    for (const Weight& piece : stacks[index].pieces) {
+      const Weight tensor = in_gguf_order(source, piece);
+      const int64_t weights = tensor->shape.elements();
+      for (int64_t first = 0; first < weights; first += kPieceWeights) {
+        in_flight.push_back(std::async(std::launch::async, convert_piece, tensor, tensors[index].dtype, first,
+                                       std::min(kPieceWeights, weights - first)));
+        if (std::ssize(in_flight) >= options.threads) write_oldest();
+      }
     }
   }
   while (!in_flight.empty()) write_oldest();

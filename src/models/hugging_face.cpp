@@ -9,6 +9,7 @@
 #include "files/safetensors.h"
 #include "models/architecture.h"
 #include "models/rotary.h"
+#include "models/stacks.h"
 
 namespace temper {
 namespace {
@@ -18,12 +19,21 @@ using Renaming = std::pair<std::string_view, std::string_view>;
 constexpr Renaming kModelModules[] = {
     {"model.embed_tokens", "token_embd"}, {"model.norm", "output_norm"}, {"lm_head", "output"}};
 
-constexpr Renaming kBlockModules[] = {{"input_layernorm", "attn_norm"},    {"self_attn.q_proj", "attn_q"},
-                                      {"self_attn.k_proj", "attn_k"},      {"self_attn.v_proj", "attn_v"},
-                                      {"self_attn.o_proj", "attn_output"}, {"self_attn.q_norm", "attn_q_norm"},
-                                      {"self_attn.k_norm", "attn_k_norm"}, {"post_attention_layernorm", "ffn_norm"},
-                                      {"mlp.gate_proj", "ffn_gate"},       {"mlp.up_proj", "ffn_up"},
-                                      {"mlp.down_proj", "ffn_down"}};
+constexpr Renaming kBlockModules[] = {{"input_layernorm", "attn_norm"},
+                                      {"self_attn.q_proj", "attn_q"},
+                                      {"self_attn.k_proj", "attn_k"},
+                                      {"self_attn.v_proj", "attn_v"},
+                                      {"self_attn.o_proj", "attn_output"},
+                                      {"self_attn.q_norm", "attn_q_norm"},
+                                      {"self_attn.k_norm", "attn_k_norm"},
+                                      {"post_attention_layernorm", "ffn_norm"},
+                                      {"mlp.gate_proj", "ffn_gate"},
+                                      {"mlp.up_proj", "ffn_up"},
+                                      {"mlp.down_proj", "ffn_down"},
+                                      {"mlp.gate", "ffn_gate_inp"},
+                                      {"mlp.shared_experts.gate_proj", "ffn_gate_shexp"},
+                                      {"mlp.shared_experts.up_proj", "ffn_up_shexp"},
+                                      {"mlp.shared_experts.down_proj", "ffn_down_shexp"}};
 
 void flatten(const Json& value, const std::string& key, Metadata& flat) {
   if (value.is_structured()) {
@@ -173,6 +183,7 @@ std::optional<std::string> gguf_tensor_name(std::string_view name) {
     module.remove_prefix(layer_and_dot.size());
     renamings = kBlockModules;
   }
+  if (name.ends_with(".mlp.gate.e_score_correction_bias")) return prefix + "exp_probs_b.bias";
   const auto found = std::ranges::find(renamings, module, &Renaming::first);
   if (found == renamings.end()) return std::nullopt;
   return fmt::format("{}{}{}", prefix, found->second, name.substr(last_dot));
@@ -195,6 +206,10 @@ Checkpoint import_folder(const std::string& folder) {
   const int64_t vocabulary = config.size("vocab_size");
   for (const Weight& tensor : read_safetensors_folder(folder)) {
     if (tensor->name.ends_with("rotary_emb.inv_freq")) continue;  // Older checkpoints saved what the config implies.
+    if (const std::vector<Weight> pieces = expert_pieces(tensor); !pieces.empty()) {
+      checkpoint.tensors.insert(checkpoint.tensors.end(), pieces.begin(), pieces.end());
+      continue;
+    }
     const std::optional<std::string> name = gguf_tensor_name(tensor->name);
     require(name.has_value(), "cannot load {}: tensor {} is no part of a supported model", folder, quote(tensor->name));
     require(name != "token_embd.weight" || tensor->shape.rows() == vocabulary,

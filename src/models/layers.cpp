@@ -80,10 +80,10 @@ class GroupedQueryAttention final : public Mixer {
 
 class SwiGlu final : public FeedForward {
  public:
-  SwiGlu(const BlockLoader& block, int hidden, int width)
-      : gate_(block, "ffn_gate", hidden, width),
-        up_(block, "ffn_up", hidden, width),
-        down_(block, "ffn_down", width, hidden) {}
+  SwiGlu(const BlockLoader& block, const std::string& suffix, int64_t hidden, int width)
+      : gate_(block, "ffn_gate" + suffix, hidden, width),
+        up_(block, "ffn_up" + suffix, hidden, width),
+        down_(block, "ffn_down" + suffix, width, hidden) {}
 
   Value record(Plan& plan, const Value& x, const Value& residual) const override {
     const Value hidden = plan.add(Linear{.x = x, .projections = {gate_.in(plan), up_.in(plan)}, .gated = true});
@@ -134,8 +134,8 @@ std::shared_ptr<const Mixer> BlockLoader::attention(const Rotary& rotary, const 
   return std::make_shared<GroupedQueryAttention>(*this, sizes, rotary, options);
 }
 
-std::shared_ptr<const FeedForward> BlockLoader::swiglu() const {
-  return std::make_shared<SwiGlu>(*this, sizes.feed_forward, sizes.width);
+std::shared_ptr<const FeedForward> BlockLoader::swiglu(std::string_view suffix, int64_t hidden) const {
+  return std::make_shared<SwiGlu>(*this, std::string(suffix), hidden, sizes.width);
 }
 
 }  // namespace temper

@@ -39,7 +39,9 @@ struct BlockLoader {
   // Causal grouped-query attention.
   std::shared_ptr<const Mixer> attention(const Rotary& rotary, const AttentionOptions& options = {}) const;
   // down(silu(gate(x)) * up(x))
-  std::shared_ptr<const FeedForward> swiglu() const;
+  std::shared_ptr<const FeedForward> swiglu() const { return swiglu("", sizes.feed_forward); }
+  // The same from tensors whose names end in `suffix`, such as ffn_up_shexp.
+  std::shared_ptr<const FeedForward> swiglu(std::string_view suffix, int64_t hidden) const;
 };
 
 }  // namespace temper

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "files/file_io.h"
+#include "models/stacks.h"
 #include "quant/codec.h"
 
 namespace temper {
@@ -60,6 +61,10 @@ std::string_view Loader::text(std::string_view key, std::string_view fallback) {
   return checkpoint_.metadata.find_string(read_key(key)).value_or(fallback);
 }
 
+bool Loader::flag(std::string_view key, bool fallback) {
+  return checkpoint_.metadata.find_bool(read_key(key)).value_or(fallback);
+}
+
 bool Loader::is_set(std::string_view key) const {
   return checkpoint_.metadata.find_float(full_key(key)).value_or(0) != 0;
 }
@@ -87,9 +92,22 @@ const Weight& Loader::take(std::string_view name, const Shape& shape) {
 
 Weight Loader::matrix(std::string_view name, int64_t outputs, int64_t inputs) { return take(name, {outputs, inputs}); }
 
-Weight Loader::vector(std::string_view name, int64_t length) {
-  const Weight& tensor = take(name, {length});
-  std::vector<float> values(length);
+std::vector<Weight> Loader::slabs(std::string_view name, const Shape& shape) {
+  if (!checkpoint_.from_folder) return {take(name, shape)};
+  std::vector<Weight> pieces;
+  for (int64_t index = 0; index < shape[0]; ++index) {
+    const Weight& piece = pieces.emplace_back(take(piece_name(name, index), {1, shape[1], shape[2]}));
+    require(piece->dtype == pieces[0]->dtype, "tensor '{}' is {}, but the first expert's is {}", piece->name,
+            name_of(piece->dtype), name_of(pieces[0]->dtype));
+  }
+  return pieces;
+}
+
+Weight Loader::vector(std::string_view name, int64_t length) { return floats(name, {length}); }
+
+Weight Loader::floats(std::string_view name, const Shape& shape) {
+  const Weight& tensor = take(name, shape);
+  std::vector<float> values(shape.elements());
   decode(tensor->dtype, tensor->bytes.data(), values);
   return make_weight(tensor->name, tensor->shape, values);
 }

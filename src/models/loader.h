@@ -26,6 +26,7 @@ class Loader {
   int size(std::string_view key, std::optional<int> fallback = {});        // From 1 to 2^30.
   float number(std::string_view key, std::optional<float> fallback = {});  // Positive and finite.
   std::string_view text(std::string_view key, std::string_view fallback);
+  bool flag(std::string_view key, bool fallback);
   bool is_set(std::string_view key) const;  // Present, and not zero.
 
   bool has_tensor(std::string_view name) const { return tensors_.contains(name); }
@@ -33,6 +34,9 @@ class Loader {
   Weight matrix(std::string_view name, int64_t outputs, int64_t inputs);  // In the checkpoint's own format.
   Weight vector(std::string_view name, int64_t length);                   // As F32.
   Weight optional_vector(std::string_view name, int64_t length);
+  Weight floats(std::string_view name, const Shape& shape);  // As F32.
+  // A stack of [experts, outputs, inputs]: the tensor itself, or its pieces (see stacks.h).
+  std::vector<Weight> slabs(std::string_view name, const Shape& shape);
 
   // Throws for a tensor, or a key that changes the arithmetic, which was not asked for.
   void refuse_leftovers() const;
