@@ -49,6 +49,7 @@ class Checker {
       texts_.push_back(random_tokens(depths_[i] + kRows, engine.model().vocabulary(), i));
     }
     std::vector<StepEntry> prompts;
+    prompts.reserve(depths_.size());
     for (size_t i = 0; i < depths_.size(); ++i) {
       prompts.push_back({&sequences_[i], std::span(texts_[i]).first(depths_[i]), RowKind::Prompt, 0});
     }

@@ -26,7 +26,7 @@ Model tiny_model() {
   checkpoint.metadata.set("llama.feed_forward_length", kWidth);
   checkpoint.metadata.set("llama.attention.head_count", 1);
   checkpoint.metadata.set("llama.attention.layer_norm_rms_epsilon", 1e-5F);
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
   const auto add = [&](const std::string& name, const Shape& shape) {
     std::vector<float> values(shape.elements());
     for (float& value : values) value = std::normal_distribution<float>(shape.rank() == 1, 0.125F)(random);

@@ -24,7 +24,7 @@ std::vector<Token> counting(int64_t count, Token first = 0) {
 TEST(PageAllocator, AlwaysGivesTheLowestFreePage) {
   PageAllocator allocator(40);
   std::vector<int> references(40);
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
   for (int i = 0; i < 5000; ++i) {
     const auto page = static_cast<int32_t>(random() % references.size());
     if (references[page] == 0) {
@@ -79,7 +79,7 @@ TEST(Sampler, MergesPenaltiesAndBiasesInOrderOfToken) {
 }
 
 TEST(RunSplitter, CoversEachRowAndOutputOnce) {
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
   const std::vector<Token> text = counting(100);
   for (int trial = 0; trial < 100; ++trial) {
     PageAllocator allocator(200);
