@@ -1,0 +1,75 @@
+#pragma once
+
+// What both attention kernels share. They read kFormat (of keys), kSecondFormat (of values), kKeyDim and kValueDim.
+//
+// The queries that read one KV head are packed into one list, row by row and head by head within a row, so that a
+// tile of them reads the cache once.
+
+#include "backends/metal/shaders/kv_cache.h"
+#include "backends/metal/shaders/online_softmax.h"
+
+// Positions from `begin` up to `end`.
+struct Positions {
+  int begin;
+  int end;
+};
+
+inline bool holds(Positions range, int position) { return position >= range.begin && position < range.end; }
+
+struct Query {
+  long index;  // row * heads + head
+  int head;
+  Positions visible;
+};
+
+inline Query query_at(constant AttentionArguments& args, Sequence sequence, int step, int head) {
+  const int end = sequence.kv_length - sequence.row_count + step + 1;
+  return {long(sequence.first_row + step) * args.heads + head,
+          head,
+          {args.window > 0 ? max(end - args.window, 0) : 0, end}};
+}
+
+inline int packed_queries(constant AttentionArguments& args, Sequence sequence) {
+  return sequence.row_count * (args.heads / args.kv_heads);
+}
+
+// Entries past the end of the list read as the last one.
+inline Query packed_query(constant AttentionArguments& args, Sequence sequence, int kv_head, int entry) {
+  const int group = args.heads / args.kv_heads;
+  entry = min(entry, packed_queries(args, sequence) - 1);
+  return query_at(args, sequence, entry / group, kv_head * group + entry % group);
+}
+
+// What any of `count` entries sees. The cache may hold NaN elsewhere, so nothing else is read.
+inline Positions seen_by(constant AttentionArguments& args, Sequence sequence, int first_entry, int count) {
+  return {packed_query(args, sequence, 0, first_entry).visible.begin,
+          packed_query(args, sequence, 0, first_entry + count - 1).visible.end};
+}
+
+// The keys or the values of one head, for a run of positions within one page.
+struct CacheRun {
+  device const uchar* first;
+  int row_bytes;
+  RowType type;
+};
+
+inline CacheRun cache_run(device const uchar* cache, long row, int format, int width) {
+  const int row_bytes = int(format_row_bytes(format, width));
+  return {cache + row * row_bytes, row_bytes, {format, width, false}};
+}
+
+inline Sixteen load_cached(CacheRun run, int key, int group) {
+  return load_elements(run.type, run.first + key * run.row_bytes, group);
+}
+
+inline long cache_row_at(
+    constant AttentionArguments& args, Sequence sequence, device const int* pages, int kv_head, int position) {
+  return cache_row(pages[sequence.first_page + position / kPagePositions], args.kv_heads, kv_head,
+                   position % kPagePositions);
+}
+
+inline float masked_score(constant AttentionArguments& args, float product, Positions visible, int position) {
+  if (!holds(visible, position)) return -INFINITY;
+  const float score = product * args.scale;
+  return args.softcap > 0.0F ? args.softcap * precise::tanh(score / args.softcap) : score;
+}

@@ -1,0 +1,10 @@
+# Sets TEMPER_EMU_CLANG and TEMPER_EMU_PYTHON, or says why there will be no emulator.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  find_program(TEMPER_EMU_PYTHON python3)
+  if(TEMPER_EMU_PYTHON)
+    find_program(TEMPER_EMU_CLANG clang-22)
+  endif()
+endif()
+if(NOT TEMPER_EMU_CLANG)
+  message(WARNING "The Metal emulator is left out: it needs x86-64 Linux, clang-22 and python3")
+endif()
