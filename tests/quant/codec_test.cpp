@@ -39,7 +39,7 @@ Bytes random_blocks(DType dtype, int64_t elements, uint64_t seed) {
 }
 
 Floats normal(size_t count, float mean, float deviation) {
-  std::mt19937 random(1);
+  std::mt19937 random(count);
   std::normal_distribution<float> distribution(mean, deviation);
   Floats values(count);
   for (float& value : values) value = distribution(random);

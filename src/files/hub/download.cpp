@@ -28,7 +28,7 @@ class PartialFile {
     check(stream_ != nullptr);
     std::setvbuf(stream_.get(), nullptr, _IONBF, 0);
     start_checksum();
-    std::rewind(stream_.get());
+    check(std::fseek(stream_.get(), 0, SEEK_SET) == 0);
     std::vector<char> chunk(1 << 20);
     while (std::feof(stream_.get()) == 0) {
       const size_t count = std::fread(chunk.data(), 1, chunk.size(), stream_.get());

@@ -1,8 +1,8 @@
 #include "files/hub/http.h"
 
 #include <curl/curl.h>
-#include <strings.h>
 
+#include <algorithm>
 #include <cctype>
 #include <cstdlib>
 #include <exception>
@@ -94,7 +94,8 @@ class Exchange {
     curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &status);
     response_.status = static_cast<int>(status);
     const auto is = [&](std::string_view name) {
-      return line.size() > name.size() && strncasecmp(line.data(), name.data(), name.size()) == 0;
+      const auto same_letter = [](unsigned char given, unsigned char lower) { return std::tolower(given) == lower; };
+      return std::ranges::equal(line.substr(0, name.size()), name, same_letter);
     };
     if (status == 206 && is("content-range:")) {
       const size_t digits = std::min(line.find_first_of("0123456789"), line.size());

@@ -35,7 +35,7 @@ bool is_accessory(std::string_view path) {
 
 // The count in a stem that ends like "-00002-of-00003", or 0.
 int shard_count(std::string_view stem, std::string_view pattern) {
-  const auto fits = [](unsigned char letter, char wanted) {
+  const auto fits = [](unsigned char letter, unsigned char wanted) {
     return wanted == '#' ? std::isdigit(letter) != 0 : letter == wanted;
   };
   if (stem.size() < pattern.size() || !std::ranges::equal(stem.substr(stem.size() - pattern.size()), pattern, fits)) {
