@@ -38,6 +38,7 @@ Metadata output_metadata(const Checkpoint& source, const Mix& mix) {
 
 std::vector<GgufTensorInfo> output_tensors(const Checkpoint& source, const std::vector<Stack>& stacks, const Mix& mix) {
   std::vector<GgufTensorInfo> tensors;
+  tensors.reserve(stacks.size());
   for (const Stack& stack : stacks) tensors.push_back({stack.name, stack.pieces[0]->dtype, stack.shape});
   if (const int odd = apply_mix(mix, source.metadata, tensors); odd > 0) {
     log_info("{} tensors have rows that {}'s blocks do not divide, and take a finer format", odd, mix.name);
