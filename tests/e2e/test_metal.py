@@ -7,6 +7,7 @@ import pytest
 
 EMULATOR = "metal-emu"
 OPERATORS = ["gather", "norm", "softmax", "reduce", "rope_store", "sample", "matmul", "linear", "attention"]
+OPERATORS += ["route", "experts_up", "experts_down"]
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +28,7 @@ def test_kernels_match_the_reference(temper, op, family, order):
 @pytest.mark.parametrize(
     "flags", [[], ["--decode"], ["-ctk", "q8_0", "-ctv", "q5_1"]], ids=["prompt", "decode", "cache"]
 )
-@pytest.mark.parametrize("shape", ["tiny-llama", "tiny-qwen3"])
+@pytest.mark.parametrize("shape", ["tiny-llama", "tiny-qwen3", "tiny-qwen3moe"])
 def test_models_match_the_cpu(logits, synth_model, shape, flags):
     tokens = np.random.default_rng(0).integers(0, 512, 20).tolist()
     model = synth_model(shape, "F16")
