@@ -14,6 +14,8 @@
 
 namespace temper::cuda {
 
+struct Lookahead;
+
 // What the programs of one device share.
 struct Resources {
   explicit Resources(const std::shared_ptr<const Gpu>& device)
@@ -27,7 +29,7 @@ struct Resources {
 };
 
 // The orders in which constants are kept on the device.
-enum class WeightLayout { AsInFile, Tiles, InterleavedTiles };
+enum class WeightLayout { AsInFile, Tiles, InterleavedTiles, AdapterDown };
 
 // Turns one plan into a CUDA graph. Launchers ask it for addresses, and record their kernels in order.
 class Builder {
@@ -69,6 +71,9 @@ class Builder {
   // Any other work for gpu.stream(). It is called once, under capture, and kept as long as the program.
   void enqueue(std::function<void(const Gpu&)> work) { work_.push_back(std::move(work)); }
 
+  // What the latest launch that streams weights should ask L2 for as it ends. The next such launch fills it in.
+  std::shared_ptr<Lookahead>& lookahead() { return lookahead_; }
+
   void begin_operator() { workspace_used_ = 0; }
   std::unique_ptr<Program> finish() &&;
 
@@ -83,6 +88,7 @@ class Builder {
   std::set<std::shared_ptr<const void>> kept_;
   std::byte* scratch_ = nullptr;
   int64_t workspace_used_ = 0;
+  std::shared_ptr<Lookahead> lookahead_;
   std::vector<std::function<void(const Gpu&)>> work_;
 };
 

@@ -96,10 +96,12 @@ double vector_estimate(const Gpu& gpu, const Op& op, const Config& config) {
   const int resident =
       std::min(by_registers, (gpu.shared_bytes + 1024) / (launch.shared_bytes + 2 * kStaticSharedBytes));
   // A block's time for one page: the wait that its ring does not cover, or its warps' own work.
-  const double page_us = std::max(1.2 / launch.stages, 0.3 * size / 128 * 4 / launch.key_warps);
+  const double page_us = 0.5 * size / 128 * 4 / launch.key_warps + 1.0 / (launch.stages * launch.stages);
   const double side_by_side = std::min<double>(walks * launch.splits, std::max(resident, 1) * gpu.multiprocessors);
   const double memory_us = attention.cost().bytes / (0.9 * gpu.bytes_per_us);
-  const double work_us = walks * pages * page_us / side_by_side;
+  const double warp_flops = 4.0 * size * config[1] * kPageTokens * walks * pages;
+  const double work_us =
+      std::max(walks * pages * page_us / side_by_side, warp_flops / (0.24 * gpu.tensor_flops_per_us));
   return 4 + std::max(memory_us, work_us) + 0.1 * work_us + launch.shared_bytes / 200e3;
 }
 
@@ -107,7 +109,9 @@ void vector_record(Builder& builder, const Op& op, const Config& config) {
   const auto& attention = op.as<Attention>();
   const VectorLaunch launch(attention, config);
   const int64_t width = launch.query_blocks * attention.cache.kv_heads();
-  VectorParams params{.attention = attention_params(builder, attention, launch.stages), .key_warps = launch.key_warps};
+  VectorParams params{.attention = attention_params(builder, attention, launch.stages),
+                      .splits = launch.splits,
+                      .key_warps = launch.key_warps};
   if (launch.splits > 1) {
     params.partial_values = builder.workspace<float>(launch.parts * attention.cache.value_dim());
     params.partial_stats = builder.workspace<float2>(launch.parts);
@@ -118,6 +122,9 @@ void vector_record(Builder& builder, const Op& op, const Config& config) {
     run.attention.sequences += first;
     builder.launch(vector_attention_kernel(padded_head_size(attention.cache)),
                    {blocks(width, launch.splits, count), launch.warps * kWarpLanes, launch.shared_bytes}, run);
+    if (launch.splits <= kGroupSplits) return;
+    builder.launch(merge_splits_kernel(),
+                   {blocks(sequence_queries(attention) * attention.cache.kv_heads(), 1, count), kMergeThreads}, run);
   });
 }
 

@@ -71,6 +71,10 @@ TEMPER_INLINE constexpr int split_of_page(int page) {
   return page < 64 ? page / 4 : page < 256 ? page / 8 + 8 : page < 1024 ? page / 16 + 24 : page / 32 + 56;
 }
 
+// Splits merge in order within groups of this many, and then the groups in order. One group merges in the last of its
+// blocks to finish; more would take that block too long, and get a launch of their own.
+constexpr int kGroupSplits = 16;
+
 constexpr int kQueryTile = 16;
 constexpr int kVectorMaxWarps = 8;
 constexpr int kVectorMaxStages = 8;
@@ -78,6 +82,7 @@ constexpr int kVectorMaxStages = 8;
 // Grid: KV heads times blocks of queries, by splits, by sequences.
 struct VectorParams {
   AttentionParams attention;
+  int splits;
   int key_warps;  // 4 or 1: the warps that share a tile of queries, and divide each page.
   // If there are several splits, by [row][head][split]:
   float* partial_values;
@@ -89,6 +94,11 @@ struct VectorParams {
 constexpr int vector_result_floats(int padded_size) { return padded_size + 8; }
 
 Kernel<VectorParams> vector_attention_kernel(int padded_size);
+
+constexpr int kMergeThreads = 256;
+
+// Grid: KV heads times queries, by 1, by sequences.
+Kernel<VectorParams> merge_splits_kernel();
 
 constexpr int kFlashThreads = 384;
 constexpr int kFlashQueries = 128;

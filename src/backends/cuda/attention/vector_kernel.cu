@@ -3,49 +3,18 @@
 // A block owns one split of one KV head's pages, for one or more tiles of queries: all of the group's heads and all
 // drafted rows, so that the cache is read once. Slabs come to shared memory as they are stored, and are decoded in
 // registers. Four warps share a tile, each with a softmax of its own over one quarter of every page. They merge in
-// order, and so do the splits, in whichever block finishes last.
+// order, and so do the splits.
 //
 // Without wgmma, prompts run here too: with one split, and one warp to a tile.
 
+#include "backends/cuda/attention/merge.cuh"
 #include "backends/cuda/attention/slab.cuh"
-#include "backends/cuda/attention/softmax.cuh"
 #include "backends/cuda/device/async_copy.cuh"
 
 namespace temper::cuda {
 namespace {
 
 constexpr int kStepKeys = 16;
-
-// Four values of one query, gathered over some of its keys, with the statistics of their softmax.
-struct Partial {
-  float4 values;
-  float2 stats;
-};
-
-// An empty part changes nothing, and one part alone comes out as it went in.
-template <int kInFlight, class Stats, class Values>
-TEMPER_DEVICE_INLINE Partial merge(int count, Stats stats_of, Values values_of) {
-  Partial merged{.values = {}, .stats = {-kInfinity, 0}};
-#pragma unroll 1
-  for (int first = 0; first < count; first += kInFlight) {
-    Partial parts[kInFlight];
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      parts[i] = first + i < count ? Partial{values_of(first + i), stats_of(first + i)} : Partial{{}, {-kInfinity, 0}};
-    }
-#pragma unroll
-    for (const auto& [values, stats] : parts) {
-      const float largest = fmaxf(merged.stats.x, stats.x);
-      const float kept = merged.stats.x == largest ? 1 : power_of_two(merged.stats.x - largest);
-      const float added = stats.x == largest ? 1 : power_of_two(stats.x - largest);
-      const auto mix = [&](float so_far, float part) { return fmaf(so_far, kept, part * added); };
-      merged = {{mix(merged.values.x, values.x), mix(merged.values.y, values.y), mix(merged.values.z, values.z),
-                 mix(merged.values.w, values.w)},
-                {largest, mix(merged.stats.y, stats.y)}};
-    }
-  }
-  return merged;
-}
 
 // A warp's tile of queries, and what it has gathered for them.
 template <int kSize>
@@ -123,7 +92,7 @@ class PageStream {
     fence_shared_for_async();
     load_page_ids(0);
     // The cache may not be read until the kernel that writes it has ended, but it can start on its way.
-    if (threadIdx.x < min(count, kVectorMaxStages)) {
+    if (threadIdx.x < min(count, p.stages)) {
       prefetch_bytes(p.keys.at(page_id_, kv_head_), p.keys.slab_bytes);
       prefetch_bytes(p.values.at(page_id_, kv_head_), p.values.slab_bytes);
     }
@@ -189,7 +158,7 @@ __global__ void __maxnreg__(kSize > 128 ? 255 : 168) vector_attention(const __gr
   const int query_count = min(block_queries, set.count - first_query);
   if (query_count <= 0) return leave_idle();
 
-  const int splits = gridDim.y;
+  const int splits = params.splits;
   int first_page = set.first_page(first_query, p.window);
   int end_page = set.end_page(first_query + query_count - 1);
   const int first_split = splits == 1 ? 0 : split_of_page(first_page);
@@ -225,46 +194,30 @@ __global__ void __maxnreg__(kSize > 128 ? 255 : 168) vector_attention(const __gr
   tile.hand_on(results + warp * kQueryTile * kResultFloats, query_count - own_query);
   __syncthreads();
 
-  // From here a thread owns four values of a query at a time.
-  const auto for_each_piece = [&](auto visit) {
-    const int column = 4 * threadIdx.x % kSize;
+  // From here a thread owns four columns of a query at a time.
+  const int column = 4 * threadIdx.x % kSize;
+  const int own_first = column < p.values.head_size ? 4 * threadIdx.x / kSize : query_count;
+  const int query_step = 4 * blockDim.x / kSize;
+  const bool merges_here = splits <= kGroupSplits;
 #pragma unroll 1
-    for (int query = 4 * threadIdx.x / kSize; query < query_count && column < p.values.head_size;
-         query += 4 * blockDim.x / kSize) {
-      const int row = set.row(first_query + query);
-      const int head = set.head(first_query + query);
-      const int64_t first_part = (int64_t{row} * p.keys.kv_heads * p.group + head) * splits;
-      visit(query, column, first_part, [&](const Partial& whole) {
-        const float scale = normalizer(p, head, whole.stats);
-        const float4 v = whole.values;
-        store(p.out, row, head * p.values.head_size + column,
-              float4{v.x * scale, v.y * scale, v.z * scale, v.w * scale});
-      });
-    }
-  };
-  const auto partial_values = [&](int64_t part, int column) {
-    return reinterpret_cast<float4*>(params.partial_values + part * p.values.head_size + column);
-  };
-
-  for_each_piece([&](int query, int column, int64_t first_part, auto finish) {
+  for (int query = own_first; query < query_count; query += query_step) {
     const float* first =
         results + (query / kQueryTile * params.key_warps * kQueryTile + query % kQueryTile) * kResultFloats;
     const Partial partial = merge<4>(
         params.key_warps,
         [&](int i) { return *reinterpret_cast<const float2*>(first + i * kQueryTile * kResultFloats + kSize); },
         [&](int i) { return *reinterpret_cast<const float4*>(first + i * kQueryTile * kResultFloats + column); });
-    if (split_count == 1) return finish(partial);
-    *partial_values(first_part + split, column) = partial.values;
-    if (column == 0) params.partial_stats[first_part + split] = partial.stats;
-  });
+    const Piece piece(params, set, first_query + query, column);
+    merges_here&& split_count == 1 ? piece.finish(partial) : piece.store_split(split, partial);
+  }
 
-  if (split_count == 1 || !is_last_to_arrive(params.arrivals + blockIdx.z * gridDim.x + blockIdx.x, split_count))
-    return;
-  for_each_piece([&](int /*query*/, int column, int64_t first_part, auto finish) {
-    finish(merge<16>(
-        split_count, [&](int i) { return __ldcg(params.partial_stats + first_part + first_split + i); },
-        [&](int i) { return __ldcg(partial_values(first_part + first_split + i, column)); }));
-  });
+  if (!merges_here || split_count == 1) return;
+  if (!is_last_to_arrive(params.arrivals + blockIdx.z * gridDim.x + blockIdx.x, split_count)) return;
+#pragma unroll 1
+  for (int query = own_first; query < query_count; query += query_step) {
+    const Piece piece(params, set, first_query + query, column);
+    piece.finish(piece.merge_splits(first_split, split_count));
+  }
 }
 
 }  // namespace

@@ -59,9 +59,9 @@ TEMPER_DEVICE_INLINE bool is_last_to_arrive(unsigned* arrivals, int blocks) {
   __syncthreads();
   bool last = false;
   if (threadIdx.x == 0) {
-    __threadfence();
-    last = atomicInc(arrivals, blocks - 1) == blocks - 1;
-    __threadfence();
+    unsigned before;
+    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(arrivals), "r"(blocks - 1) : "memory");
+    last = before == blocks - 1;
   }
   return __syncthreads_or(last) != 0;
 }

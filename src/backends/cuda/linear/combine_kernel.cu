@@ -11,6 +11,7 @@ __global__ void __launch_bounds__(kCombineThreads) combine(const CombineParams p
        column += gridDim.y * kCombineThreads) {
     float value = p.sums[token * p.sums_stride + column];
     if (p.gate != nullptr) value *= silu(p.gate[token * p.sums_stride + column]);
+    if (p.gains.data != nullptr) value *= gain(p.gains, token, column);
     if (p.residual != nullptr) value += p.residual[token * p.out.row_stride + column];
     store(p.out, token, column, value);
   }

@@ -10,6 +10,10 @@ TEMPER_DEVICE_INLINE float2 operator+(float2 a, float2 b) { return {a.x + b.x, a
 
 TEMPER_DEVICE_INLINE float silu(float value) { return __fdividef(value, 1 + __expf(-value)); }
 
+TEMPER_DEVICE_INLINE float gain(const Gains& gains, int64_t token, int column) {
+  return column < gains.columns ? gains.data[token * gains.row_stride + column] : 0;
+}
+
 // In all of these, `row` is the even row of a pair.
 TEMPER_DEVICE_INLINE float2 load_bias(const Epilogue& e, int row) {
   return e.bias == nullptr ? float2{} : *reinterpret_cast<const float2*>(e.bias + row);

@@ -14,15 +14,13 @@ struct WgmmaShape {
 
 constexpr std::array<WgmmaShape, 3> kWgmmaShapes = {{{2, 128}, {1, 128}, {1, 64}}};
 
-// Every kernel that reads one weight format. A rare format has only the narrowest stream kernel and no wgmma kernel:
-// its prompts run on tiles expanded to f16.
+// The kernels built for one weight format. A rare format has no wgmma kernel: its prompts run on tiles expanded to f16.
 struct FormatKernels {
   int tile_columns;
   int tile_bytes;
   Kernel<PackParams> pack;
   Kernel<ExpandParams> expand;
   Kernel<LookupParams> look_up;
-  std::array<Kernel<StreamParams>, 3> stream;  // For up to 8, 16 and 32 tokens.
   std::array<Kernel<WgmmaParams>, kWgmmaShapes.size()> wgmma;
 };
 

@@ -5,10 +5,7 @@
 
 #include <cuda.h>
 
-#include <vector_types.h>
-
 #include "backends/cuda/kernel.h"
-#include "backends/cuda/rows/norm_params.h"
 #include "backends/cuda/weights/tile_shape.h"
 
 namespace temper::cuda {
@@ -21,32 +18,25 @@ struct Epilogue {
   bool gated;             // A pair gives one output, silu(even) * odd.
 };
 
+// An adapter's term, which carries the sums on over a few more columns.
+struct LowRankTerm {
+  PackedMatrix up;     // f16 tiles, with the weights' rows. It has no columns where there is no adapter.
+  Activations hidden;  // f16, [tokens, up.columns], a multiple of 8.
+};
+
 struct Product {
   PackedMatrix weights;
   Activations x;  // f16, [tokens, columns rounded up to 8]
   int tokens;
+  LowRankTerm low_rank;
   Epilogue epilogue;
 };
 
-constexpr int kMaxStrands = 8;
-constexpr int kMaxStreamWarps = 16;
-
-// Grid: shares of the row tiles, by parts, by passes.
-struct StreamParams {
-  Product product;
-  NormInput norm;   // If it has an `x`, that row, normalised, is the one token.
-  int strands;      // A power of two.
-  int parts;        // A power of two, at most `strands`.
-  int pass_tokens;  // The most that a block takes.
-  int stages;
-  // Shared memory: barriers from 0, then these.
-  int rings_offset;
-  int sums_offset;
-  int x_offset;
-  int x_stride_bytes;
-  // If there are several parts:
-  float2* partials;  // [part][token][pair of rows]
-  unsigned* arrivals;
+// What each token's sums are multiplied by on their way to LowRankTerm::hidden. Zero past `columns`.
+struct Gains {
+  const float* data;
+  int64_t row_stride;
+  int columns;
 };
 
 constexpr int kWgmmaThreads = 384;
@@ -56,6 +46,7 @@ constexpr int kWgmmaMaxStages = 8;
 // Grid: at most one block a multiprocessor. Shared memory: x stages, weight stages, barriers.
 struct WgmmaParams {
   CUtensorMap x_map;
+  CUtensorMap hidden_map;
   Product product;
   int x_stages;
   int weight_stages;
@@ -76,6 +67,7 @@ struct CombineParams {
   const float* sums;
   const float* gate;  // If not null, the sums are multiplied by its silu. Laid out as they are.
   int64_t sums_stride;
+  Gains gains;            // If it has data.
   const float* residual;  // Laid out as `out`. May be null.
   Activations out;
   int columns;

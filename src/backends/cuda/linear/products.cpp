@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "backends/cuda/families.h"
+#include "backends/cuda/linear/adapter.h"
 #include "backends/cuda/weights/packing.h"
 #include "core/math.h"
 
@@ -19,19 +20,20 @@ Activations from_column(Activations matrix, int64_t column) {
 
 const float* from_column(const float* row, int64_t column) { return row == nullptr ? nullptr : row + column; }
 
-const Weight& constant(const Builder& builder, const Value& value) {
-  const PlanTensor& tensor = builder.plan().tensor(value);
-  if (!tensor.weight || tensor.shape != value.shape) {
-    throw Unsupported("linear: on CUDA, each weight and bias must be a whole constant tensor");
-  }
-  return tensor.weight;
+Activations float_workspace(Builder& builder, int64_t tokens, int columns) {
+  return {builder.workspace<float>(tokens * round_up(columns, 2)), round_up(columns, 2)};
+}
+
+void record_combine(Builder& builder, int tokens, const CombineParams& params) {
+  builder.launch(combine_kernel(),
+                 {blocks(tokens, std::min(ceil_div(params.columns, kCombineThreads), 256)), kCombineThreads}, params);
 }
 
 // The group's biases in the order of its packed rows, with zeros for projections that have none.
 const float* packed_bias(Builder& builder, const MatrixGroup& group, WeightLayout layout) {
   std::vector<Weight> key;
   for (const Projection& projection : group.projections) {
-    key.push_back(constant(builder, projection.bias ? projection.bias : projection.weight));
+    key.push_back(whole_weight(builder, projection.bias ? projection.bias : projection.weight));
   }
   if (std::ranges::none_of(group.projections, [](const Projection& p) { return static_cast<bool>(p.bias); }))
     return nullptr;
@@ -61,22 +63,31 @@ std::vector<MatrixGroup> matrix_groups(const Linear& linear) {
     size_t count = 0;
     int64_t rows = 0;
     for (; count < rest.size() && rest[count].weight.dtype == dtype; ++count) rows += rest[count].weight.rows();
-    groups.push_back({rest.first(count), format_kernels(dtype), packed_shape(dtype, rows, linear.x.columns())});
+    groups.push_back({rest.first(count), dtype, format_kernels(dtype), packed_shape(dtype, rows, linear.x.columns())});
     rest = rest.subspan(count);
   }
   return groups;
 }
 
-void record_products(Builder& builder, const Linear& linear, const ProductRecorder& record) {
-  if (linear.rank() > 0) throw Unsupported("linear: CUDA has no kernel for adapters");
+Products prepare_products(Builder& builder, const Linear& linear) {
   const std::vector<MatrixGroup> groups = matrix_groups(linear);
   const bool interleaved = linear.gated && groups.size() == 1;
   const WeightLayout layout = interleaved ? WeightLayout::InterleavedTiles : WeightLayout::Tiles;
-  const int64_t tokens = linear.x.rows();
+  const auto tokens = static_cast<int>(linear.x.rows());
   const Activations x =
       builder.storage().folded_norm(linear.x) != nullptr ? Activations{} : builder.half_activations(linear.x);
   const Activations out = builder.activations(linear.out);
   const float* residual = builder.address<float>(linear.residual);
+
+  Products products;
+  Activations hidden;
+  if (linear.rank_gains) {
+    const PackedMatrix down = packed_down(builder, linear);
+    hidden = {builder.workspace<uint16_t>(int64_t{tokens} * down.rows), down.rows, true};
+    products.down = {.weights = down, .x = x, .tokens = tokens, .epilogue = {.out = hidden}};
+    products.gains = {builder.address<float>(linear.rank_gains), linear.rank_gains.row_stride,
+                      static_cast<int>(linear.rank_gains.columns())};
+  }
 
   // An epilogue moves aligned pairs, and either gates or adds.
   const bool all_pairs =
@@ -91,11 +102,15 @@ void record_products(Builder& builder, const Linear& linear, const ProductRecord
                       .bias = packed_bias(builder, group, layout),
                       .residual = direct ? from_column(residual, column) : nullptr,
                       .gated = interleaved};
-    if (!direct) epilogue.out = {builder.workspace<float>(tokens * round_up(columns, 2)), round_up(columns, 2)};
+    if (!direct) epilogue.out = float_workspace(builder, tokens, columns);
 
     std::vector<Weight> sources;
-    for (const Projection& projection : group.projections) sources.push_back(constant(builder, projection.weight));
-    record({packed_matrix(builder, sources, layout), x, static_cast<int>(tokens), epilogue}, group.format);
+    for (const Projection& projection : group.projections) sources.push_back(whole_weight(builder, projection.weight));
+    products.of_groups.push_back({.weights = packed_matrix(builder, sources, layout),
+                                  .x = x,
+                                  .tokens = tokens,
+                                  .low_rank = {packed_up(builder, linear, group.projections, layout), hidden},
+                                  .epilogue = epilogue});
 
     const auto* sums = static_cast<const float*>(epilogue.out.data);
     if (linear.gated && !interleaved && gate == nullptr) {
@@ -103,17 +118,39 @@ void record_products(Builder& builder, const Linear& linear, const ProductRecord
       continue;
     }
     if (!direct) {
-      builder.launch(combine_kernel(),
-                     {blocks(tokens, std::min(ceil_div(columns, kCombineThreads), 256)), kCombineThreads},
-                     CombineParams{.sums = sums,
-                                   .gate = gate,
-                                   .sums_stride = epilogue.out.row_stride,
-                                   .residual = from_column(residual, column),
-                                   .out = from_column(out, column),
-                                   .columns = columns});
+      products.endings.push_back({.sums = sums,
+                                  .gate = gate,
+                                  .sums_stride = epilogue.out.row_stride,
+                                  .residual = from_column(residual, column),
+                                  .out = from_column(out, column),
+                                  .columns = columns});
     }
     column += columns;
   }
+  return products;
+}
+
+void record_endings(Builder& builder, const Products& products) {
+  for (const CombineParams& ending : products.endings) record_combine(builder, products.of_groups[0].tokens, ending);
+}
+
+void record_in_turn(Builder& builder, const Linear& linear, const ProductRecorder& base, const ProductRecorder& down) {
+  const Products products = prepare_products(builder, linear);
+  if (products.down) {
+    Product product = *products.down;
+    const Activations hidden =
+        std::exchange(product.epilogue.out, float_workspace(builder, product.tokens, product.weights.rows));
+    down(product, format_kernels(DType::F16));
+    record_combine(builder, product.tokens,
+                   {.sums = static_cast<const float*>(product.epilogue.out.data),
+                    .sums_stride = product.epilogue.out.row_stride,
+                    .gains = products.gains,
+                    .out = hidden,
+                    .columns = product.weights.rows});
+  }
+  const std::vector<MatrixGroup> groups = matrix_groups(linear);
+  for (size_t i = 0; i < groups.size(); ++i) base(products.of_groups[i], groups[i].format);
+  record_endings(builder, products);
 }
 
 void record_expanded(Builder& builder, const Product& product, const FormatKernels& format,
@@ -141,6 +178,10 @@ void record_expanded(Builder& builder, const Product& product, const FormatKerne
     part.epilogue.out = from_column(part.epilogue.out, part.epilogue.gated ? row / 2 : row);
     part.epilogue.bias = from_column(part.epilogue.bias, row);
     part.epilogue.residual = from_column(part.epilogue.residual, row);
+    if (PackedMatrix& up = part.low_rank.up; up.tiles != nullptr) {
+      up = {up.tiles + int64_t{first} * up.column_tiles * half_format.tile_bytes, part.weights.rows, up.columns,
+            row_tiles, up.column_tiles};
+    }
     record(part, half_format);
   }
 }

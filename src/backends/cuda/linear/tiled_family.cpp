@@ -27,13 +27,15 @@ double estimate(const Gpu& gpu, const Op& op, const Config& config) {
 }
 
 void record(Builder& builder, const Op& op, const Config& config) {
-  record_products(builder, op.as<Linear>(), [&](const Product& whole, const FormatKernels& format) {
-    record_expanded(builder, whole, format, [&](const Product& product, const FormatKernels& /*half_format*/) {
-      builder.launch(tiled_kernel(config[0]),
-                     {output_blocks(product.weights, product.tokens), kTiledThreads, config[0] * kTiledStageBytes},
-                     product);
-    });
-  });
+  const ProductRecorder multiply = [&](const Product& product, const FormatKernels& /*half_format*/) {
+    builder.launch(tiled_kernel(config[0]),
+                   {output_blocks(product.weights, product.tokens), kTiledThreads, config[0] * kTiledStageBytes},
+                   product);
+  };
+  const auto base = [&](const Product& product, const FormatKernels& format) {
+    record_expanded(builder, product, format, multiply);
+  };
+  record_in_turn(builder, op.as<Linear>(), base, multiply);
 }
 
 }  // namespace

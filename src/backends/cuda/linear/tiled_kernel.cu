@@ -5,7 +5,7 @@
 
 #include "backends/cuda/device/async_copy.cuh"
 #include "backends/cuda/linear/epilogue.cuh"
-#include "backends/cuda/weights/tiles.cuh"
+#include "backends/cuda/weights/visit_tile.cuh"
 
 namespace temper::cuda {
 namespace {
@@ -23,24 +23,27 @@ struct Stage {
 };
 static_assert(sizeof(Stage) == kTiledStageBytes);
 
-TEMPER_DEVICE_INLINE void request(const Product& p, Stage& stage, int first_row_tile, int first_token, int chunk) {
-  if (chunk < p.weights.column_tiles) {
+// An adapter's chunks follow the weights'.
+TEMPER_DEVICE_INLINE void request(const Product& p, Stage& stage, int first_row_tile, int first_token, int index) {
+  const bool in_adapter = index >= p.weights.column_tiles;
+  const PackedMatrix& weights = in_adapter ? p.low_rank.up : p.weights;
+  const Activations& x = in_adapter ? p.low_rank.hidden : p.x;
+  const int chunk = in_adapter ? index - p.weights.column_tiles : index;
+  if (chunk < weights.column_tiles) {
 #pragma unroll
-    for (int i = threadIdx.x, done = 0; done < kTiledRowTiles * kTileVectors;
-         i += kTiledThreads, done += kTiledThreads) {
-      const int64_t row_tile = min(first_row_tile + i / kTileVectors, p.weights.row_tiles - 1);
-      const auto* source =
-          reinterpret_cast<const uint4*>(p.weights.tiles) + (row_tile * p.weights.column_tiles + chunk) * kTileVectors;
-      copy_16(reinterpret_cast<uint4*>(stage.tiles) + i, source + i % kTileVectors);
+    for (int done = 0; done < kTiledRowTiles * kTileVectors; done += kTiledThreads) {
+      const int i = done + threadIdx.x;
+      const HalfTile& tile = half_tile(weights, min(first_row_tile + i / kTileVectors, weights.row_tiles - 1), chunk);
+      copy_16(reinterpret_cast<uint4*>(stage.tiles) + i, reinterpret_cast<const uint4*>(&tile) + i % kTileVectors);
     }
     const int vector = threadIdx.x % 8;
     const int column = chunk * kChunkColumns + 8 * vector;
-    const bool present = column < p.weights.columns;
+    const bool present = column < weights.columns;
 #pragma unroll
     for (int done = 0; done < kTiledTokens; done += kTiledThreads / 8) {
       const int token = done + threadIdx.x / 8;
       copy_16(stage.x_vector(token, vector),
-              element<half>(p.x, min(first_token + token, p.tokens - 1), present ? column : 0), present);
+              element<half>(x, min(first_token + token, p.tokens - 1), present ? column : 0), present);
     }
   }
   commit_copies();
@@ -62,7 +65,7 @@ __global__ void __launch_bounds__(kTiledThreads, 1) tiled_product(const __grid_c
   for (int i = 0; i < kWarpRowTiles; ++i) sums[i].start(p, first_row_tile + own_row_tile + i, first_token + own_token);
 
 #pragma unroll 1
-  for (int chunk = 0; chunk < p.weights.column_tiles; ++chunk) {
+  for (int chunk = 0; chunk < p.weights.column_tiles + p.low_rank.up.column_tiles; ++chunk) {
     wait_for_copies<kStages - 2>();
     __syncthreads();
     request(p, stages[(chunk + kStages - 1) % kStages], first_row_tile, first_token, chunk + kStages - 1);

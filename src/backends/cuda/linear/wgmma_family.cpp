@@ -22,18 +22,18 @@ int64_t output_blocks(const PackedMatrix& weights, int64_t tokens, const Config&
 }
 
 // Boxes of one chunk by `box_tokens`, swizzled for wgmma. What lies past x's edges arrives as zeros.
-CUtensorMap token_map(const Product& product, int box_tokens) {
-  const cuuint64_t extents[] = {static_cast<cuuint64_t>(product.weights.columns),
-                                static_cast<cuuint64_t>(product.tokens)};
-  const auto row_bytes = static_cast<cuuint64_t>(2 * product.x.row_stride);
+CUtensorMap token_map(const Activations& x, int tokens, int columns, int box_tokens) {
+  if (columns == 0) return {};
+  const cuuint64_t extents[] = {static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(tokens)};
+  const auto row_bytes = static_cast<cuuint64_t>(2 * x.row_stride);
   const cuuint32_t box[] = {kChunkColumns, static_cast<cuuint32_t>(box_tokens)};
   const cuuint32_t steps[] = {1, 1};
   CUtensorMap map;
-  check(TEMPER_CUDA_DRIVER(cuTensorMapEncodeTiled)(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 2, product.x.data, extents,
-                                                   &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                                   CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                                                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-        "describe a matrix to the copy engine");
+  check(
+      TEMPER_CUDA_DRIVER(cuTensorMapEncodeTiled)(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 2, x.data, extents, &row_bytes,
+                                                 box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                                 CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+      "describe a matrix to the copy engine");
   return map;
 }
 
@@ -51,7 +51,9 @@ void record_product(Builder& builder, const Config& config, const Product& produ
       format.wgmma[shape_index(config)],
       {blocks(std::min<int64_t>(output_blocks(product.weights, product.tokens, config), gpu.multiprocessors)),
        kWgmmaThreads, x_stages * x_stage_bytes + weight_stages * weight_stage_bytes + kBarrierBytes},
-      WgmmaParams{token_map(product, config[1]), product, x_stages, weight_stages});
+      WgmmaParams{token_map(product.x, product.tokens, product.weights.columns, config[1]),
+                  token_map(product.low_rank.hidden, product.tokens, product.low_rank.up.columns, config[1]), product,
+                  x_stages, weight_stages});
 }
 
 bool legal(const Op& op, const Config& config) {
@@ -81,9 +83,11 @@ double estimate(const Gpu& gpu, const Op& op, const Config& config) {
 
 void record(Builder& builder, const Op& op, const Config& config) {
   const ProductRecorder multiply = std::bind_front(record_product, std::ref(builder), config);
-  record_products(builder, op.as<Linear>(), [&](const Product& product, const FormatKernels& format) {
+  const auto base = [&](const Product& product, const FormatKernels& format) {
     config[2] != 0 ? record_expanded(builder, product, format, multiply) : multiply(product, format);
-  });
+  };
+  // An adapter's down projection has few rows, and needs the smallest blocks to fill the GPU.
+  record_in_turn(builder, op.as<Linear>(), base, std::bind_front(record_product, std::ref(builder), Config{128, 64}));
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 
 #include "backends/cuda/device/wgmma.cuh"
 #include "backends/cuda/linear/epilogue.cuh"
-#include "backends/cuda/weights/tiles.cuh"
+#include "backends/cuda/weights/visit_tile.cuh"
 
 namespace temper::cuda {
 
@@ -63,13 +63,18 @@ class WgmmaBlock {
   TEMPER_DEVICE_INLINE void bring_tokens() {
     RingCursor cursor;
     for_each_output_block<kBlockRowTiles, kTokens>(p_.product, [&](int /*row_tile*/, int first_token) {
-      for (int chunk = 0; chunk < p_.product.weights.column_tiles * Tile::kChunks; ++chunk) {
-        x_ring_.drained[cursor.stage].wait(cursor.parity ^ 1);
-        x_ring_.filled[cursor.stage].arrive_and_expect(kXStageBytes);
-        copy_box(x_ + cursor.stage * kXStageBytes, &p_.x_map, first_token, chunk * kChunkColumns,
-                 x_ring_.filled[cursor.stage]);
-        cursor.advance(p_.x_stages);
-      }
+      const auto bring = [&](const CUtensorMap& map, int chunks) {
+#pragma unroll 1
+        for (int chunk = 0; chunk < chunks; ++chunk) {
+          Barrier& filled = x_ring_.filled[cursor.stage];
+          x_ring_.drained[cursor.stage].wait(cursor.parity ^ 1);
+          filled.arrive_and_expect(kXStageBytes);
+          copy_box(x_ + cursor.stage * kXStageBytes, &map, first_token, chunk * kChunkColumns, filled);
+          cursor.advance(p_.x_stages);
+        }
+      };
+      bring(p_.x_map, p_.product.weights.column_tiles * Tile::kChunks);
+      bring(p_.hidden_map, p_.product.low_rank.up.column_tiles);
     });
   }
 
@@ -77,9 +82,11 @@ class WgmmaBlock {
   TEMPER_DEVICE_INLINE void bring_weights() {
     const PackedMatrix& weights = p_.product.weights;
     RingCursor cursor;
-    for_each_output_block<kBlockRowTiles, kTokens>(p_.product, [&](int first_row_tile, int /*token*/) {
+    for_each_output_block<kBlockRowTiles, kTokens>(p_.product, [&](int first_row_tile, int first_token) {
+      prefetch_residual(first_row_tile * kTileRows, first_token);
       const int64_t row_tile = min(first_row_tile + lane_index(), weights.row_tiles - 1);
       const Tile* source = reinterpret_cast<const Tile*>(weights.tiles) + row_tile * weights.column_tiles;
+#pragma unroll 1
       for (int index = 0; index < weights.column_tiles; ++index) {
         Barrier& filled = tile_ring_.filled[cursor.stage];
         tile_ring_.drained[cursor.stage].wait(cursor.parity ^ 1);
@@ -113,6 +120,20 @@ class WgmmaBlock {
         if (busy_stage >= 0) x_ring_.release(busy_stage);
       };
 
+      const auto issue = [&](Chunk(&ready)[kRowTiles]) {
+        const auto x = SharedMatrix::swizzled(x_ + x_cursor.stage * kXStageBytes);
+        wgmma_begin();
+#pragma unroll
+        for (int step = 0; step < kChunkSteps; ++step) {
+#pragma unroll
+          for (int i = 0; i < kRowTiles; ++i)
+            wgmma<kTokens>(sums[i].values, ready[i].steps[step], x.advanced(32 * step));
+        }
+        wgmma_commit();
+        busy_stage = x_cursor.stage;
+        x_cursor.advance(p_.x_stages);
+      };
+
       __builtin_assume(p_.product.weights.column_tiles > 0);
 #pragma unroll 1
       for (int index = 0; index < p_.product.weights.column_tiles; ++index) {
@@ -129,22 +150,26 @@ class WgmmaBlock {
           x_ring_.filled[x_cursor.stage].wait(x_cursor.parity);
           if (Tile::kChunks > 1) retire(chunks[1 - chunk % 2]);
 
-          const auto x = SharedMatrix::swizzled(x_ + x_cursor.stage * kXStageBytes);
-          wgmma_begin();
-#pragma unroll
-          for (int step = 0; step < kChunkSteps; ++step) {
-#pragma unroll
-            for (int i = 0; i < kRowTiles; ++i)
-              wgmma<kTokens>(sums[i].values, next[i].steps[step], x.advanced(32 * step));
-          }
-          wgmma_commit();
-          busy_stage = x_cursor.stage;
-          x_cursor.advance(p_.x_stages);
+          issue(next);
         }
         tile_ring_.release(tile_cursor.stage);
         tile_cursor.advance(p_.weight_stages);
       }
       retire(chunks[(Tile::kChunks - 1) % 2]);
+
+      // An adapter's few tiles come straight from L2.
+      const PackedMatrix& up = p_.product.low_rank.up;
+#pragma unroll 1
+      for (int index = 0; index < up.column_tiles; ++index) {
+#pragma unroll
+        for (int i = 0; i < kRowTiles; ++i)
+          chunks[0][i] = half_tile(up, min(own_row_tile + i, up.row_tiles - 1), index).load(0);
+#pragma unroll
+        for (Chunk& chunk : chunks[0]) keep_in_registers(chunk.steps);
+        x_ring_.filled[x_cursor.stage].wait(x_cursor.parity);
+        issue(chunks[0]);
+        retire(chunks[0]);
+      }
 #pragma unroll
       for (auto& of_tile : sums) keep_in_registers(of_tile.values);
 #pragma unroll
@@ -155,6 +180,19 @@ class WgmmaBlock {
  private:
   static constexpr int kBlockRowTiles = kWgmmaConsumerWarps * kRowTiles;
   static constexpr int kXStageBytes = kTokens * kChunkColumns * 2;
+
+  // All blocks start an output block at about the same time, and would otherwise wait on memory together.
+  TEMPER_DEVICE_INLINE void prefetch_residual(int first_row, int first_token) const {
+    constexpr int kLines = kBlockRowTiles * kTileRows / 32;
+    const Product& product = p_.product;
+    const int row = first_row + lane_index() % kLines * 32;
+    if (product.epilogue.residual == nullptr || row >= product.weights.rows) return;
+#pragma unroll 1
+    for (int token = first_token + lane_index() / kLines; token < min(first_token + kTokens, product.tokens);
+         token += kWarpLanes / kLines) {
+      prefetch_line(product.epilogue.residual + token * product.epilogue.out.row_stride + row);
+    }
+  }
 
   const WgmmaParams& p_;
   std::byte* x_;

@@ -90,6 +90,25 @@ PackedMatrix packed_shape(DType dtype, int64_t rows, int64_t columns) {
           .column_tiles = static_cast<int>(ceil_div(columns, format_kernels(dtype).tile_columns))};
 }
 
+const Weight& whole_weight(const Builder& builder, const Value& value) {
+  const PlanTensor& tensor = builder.plan().tensor(value);
+  if (!tensor.weight || tensor.shape != value.shape)
+    throw Unsupported("on CUDA, a weight or bias must be a whole constant tensor");
+  return tensor.weight;
+}
+
+PackedMatrix derived_matrix(Builder& builder, const std::vector<Weight>& sources, WeightLayout layout, int64_t rows,
+                            int64_t columns, const std::function<void(std::span<float>)>& make) {
+  PackedMatrix matrix = packed_shape(DType::F32, rows, columns);
+  matrix.tiles = builder.packed(sources, layout, [&] {
+    std::vector<float> values(rows * columns);
+    make(values);
+    const std::vector<Weight> derived = {make_weight("", {rows, columns}, values)};
+    return Packer(builder.shared_gpu(), derived, matrix, false).pack();
+  });
+  return matrix;
+}
+
 PackedMatrix packed_matrix(Builder& builder, const std::vector<Weight>& sources, WeightLayout layout) {
   int64_t rows = 0;
   for (const Weight& source : sources) rows += source->shape.rows();

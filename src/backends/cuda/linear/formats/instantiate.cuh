@@ -1,7 +1,6 @@
 #pragma once
 
 #include "backends/cuda/linear/format_kernels.h"
-#include "backends/cuda/linear/stream_kernel.cuh"
 #include "backends/cuda/linear/wgmma_kernel.cuh"
 #include "backends/cuda/weights/layout_kernels.cuh"
 
@@ -15,7 +14,6 @@ FormatKernels rare_format() {
           .pack = pack_tiles<Tile>,
           .expand = expand_tiles<Tile>,
           .look_up = look_up_rows<Tile>,
-          .stream = {stream_product<Tile, 1>},
           .wgmma = {}};
 }
 
@@ -25,7 +23,6 @@ constexpr Kernel<WgmmaParams> kWgmma = wgmma_product<Tile, kWgmmaShapes[kShape].
 template <class Tile>
 FormatKernels common_format() {
   FormatKernels kernels = rare_format<Tile>();
-  kernels.stream = {stream_product<Tile, 1>, stream_product<Tile, 2>, stream_product<Tile, 4>};
   kernels.wgmma = {kWgmma<Tile, 0>, kWgmma<Tile, 1>, kWgmma<Tile, 2>};
   return kernels;
 }
