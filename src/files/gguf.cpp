@@ -38,7 +38,8 @@ class Cursor {
       return read<uint8_t>() != 0;
     } else {
       T value;
-      std::memcpy(&value, take(sizeof value).data(), sizeof value);
+      const std::string_view bytes = take(sizeof value);
+      std::memcpy(&value, bytes.data(), bytes.size());
       return value;
     }
   }

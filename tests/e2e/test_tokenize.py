@@ -27,10 +27,13 @@ GGUF_NAMES = (
     "default falcon gpt-2 smollm llama3 dbrx deepseek-r1-qwen qwen35 tekken deepseek-llm deepseek-coder deepseek-v3"
 )
 
+WORDS = """
+The quick fox isn't I'LL we've O'Neil's camelCase HTTPServer snake_case naïve Straße ǅ İ
+Привет МИР Ελληνικά مرحبا שָׁלוֹם नमस्ते สวัสดี 你好，世界。 こんにちは カタカナ 한국어 Tiếng
+3 42 1234567 3.14 ٣٤ Ⅷ ½ x² $5 ... -> != </a> /* // `q` «» — … ▁ 😀 👩‍💻 🇫🇷 <|im_end|> <think> <|im
+"""
 FRAGMENTS = [
-    *"The quick fox isn't I'LL we've O'Neil's camelCase HTTPServer snake_case naïve Straße ǅ İ".split(),
-    *"Привет МИР Ελληνικά مرحبا שָׁלוֹם नमस्ते สวัสดี 你好，世界。 こんにちは カタカナ 한국어 Tiếng".split(),
-    *"3 42 1234567 3.14 ٣٤ Ⅷ ½ x² $5 ... -> != </a> /* // `q` «» — … ▁ 😀 👩‍💻 🇫🇷 <|im_end|> <think> <|im".split(),
+    *WORDS.split(),
     *["e\u0301", "\u1112\u1161\u11ab", "a\u0323\u0307", "\u212b", "def f(x):\n    return {'k': [x]}\n", "#include <v>"],
     *[" ", " ", " ", " ", " ", " ", "  ", "     ", "\t", "\n", "\n\n", "\r\n", " \n ", "\u00a0", "\u3000", "\u2028"],
     *["\x00", "\x04", "\x0b", "\x1c", "\x7f", "\x85", "\u180e", "\u200b", "\ufeff", "\ufffd"],
