@@ -91,7 +91,7 @@ class Prober {
       const auto conversation = [&](std::string_view content) {
         if (role == "tool") return tool_exchange("null", content);
         if (role == "user") return message(role, content);
-        return (role == "assistant" ? user + ", " : "") + message(role, content) + ", " + user;
+        return fmt::format("{}{}, {}", role == "assistant" ? user + ", " : "", message(role, content), user);
       };
       style_.roles_with_parts.push_back(role);
       const std::optional<std::string> as_parts = prompt(conversation(R"([{"type": "text", "text": "t"}])"));

@@ -59,8 +59,8 @@ void ExpressionParser::unexpected(std::string_view expected) const {
 Expression ExpressionParser::node(Kind kind, std::string_view start, std::string_view name,
                                   std::vector<Expression> operands) const {
   const std::string_view last = lexemes_[position_ - 1].text;
-  Expression made{
-      .kind = kind, .name = name, .operands = std::move(operands), .source = {start.data(), last.data() + last.size()}};
+  const size_t size = last.data() - start.data() + last.size();
+  Expression made{.kind = kind, .name = name, .operands = std::move(operands), .source = {&start.front(), size}};
   // A long chain of operators is a deep tree without any recursion here.
   for (const Expression& operand : made.operands) made.height = std::max(made.height, operand.height + 1);
   require(made.height < kMaxCallDepth, "it nests deeper than the limit of {} levels", kMaxCallDepth);

@@ -237,7 +237,8 @@ std::string unescape(std::string_view literal) {
 }
 
 int line_of(std::string_view source, std::string_view part) {
-  return 1 + static_cast<int>(std::count(source.data(), part.data(), '\n'));
+  const size_t offset = part.data() - source.data();
+  return 1 + static_cast<int>(std::ranges::count(source.substr(0, offset), '\n'));
 }
 
 }  // namespace temper::jinja
