@@ -25,11 +25,13 @@ APT_DEV="
   libclang-rt-22-dev
 "
 APT_TEST="
+  g++-aarch64-linux-gnu
   libgmock-dev
   libgtest-dev
   librapidcheck-dev
   mold
   python3-venv
+  qemu-user
   shellcheck
 "
 APT_LINT="
