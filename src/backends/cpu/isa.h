@@ -7,10 +7,10 @@
 
 namespace temper::cpu {
 
-// The instruction sets that this CPU can run, the best first and "portable" last.
+// The instruction sets that this CPU can run, the default first and "portable" last.
 std::vector<const Kernels*> runnable_kernels();
 
-// The best for an empty name. Throws for one that this CPU cannot run.
+// The default for an empty name. Throws for one that this CPU cannot run.
 const Kernels& kernels_named(std::string_view name);
 
 }  // namespace temper::cpu

@@ -116,8 +116,9 @@ int64_t Pool::claim(Ticket ticket, int share) {
 }
 
 Pool::Ticket Pool::await_change(Ticket seen) {
-  const auto start = std::chrono::steady_clock::now();
-  for (auto waited = start - start; waited < kYieldTime; waited = std::chrono::steady_clock::now() - start) {
+  using Clock = std::chrono::steady_clock;
+  const auto start = Clock::now();
+  for (Clock::duration waited{}; waited < kYieldTime; waited = Clock::now() - start) {
     for (int i = 0; i < 32; ++i) {
       if (const Ticket ticket = current_.load(std::memory_order_acquire); ticket != seen) return ticket;
       relax();

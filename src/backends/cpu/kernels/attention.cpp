@@ -119,7 +119,7 @@ void soften(const AttentionArgs& args, const AttentionQuery& query, int page, fl
   if (first > 0 || last < kPageTokens - 1) {
     for (int i = 0; i < kPageTokens; i += kLanes) {
       const I32 cell = lane_indices() + i;
-      store(scores + i, (cell >= first) & (cell <= last) ? load<F32>(scores + i) : splat(-kInfinity));
+      store(scores + i, ((cell >= first) & (cell <= last)) ? load<F32>(scores + i) : splat(-kInfinity));
     }
   }
 
