@@ -1,6 +1,7 @@
 #pragma once
 
-// The part of the kernel table that serves plain F32, F16 and BF16 tensors: Softmax, Reduce and Matmul.
+// The part of the kernel table that serves plain F32, F16 and BF16 tensors: Softmax, Reduce, Matmul and the
+// factors of adapters.
 
 #include <cstddef>
 #include <cstdint>
@@ -63,6 +64,37 @@ struct DotArgs {
   int64_t sums_stride;
 };
 
+// narrow = (x down^T) * gains, for some rows and some ranks.
+struct DownArgs {
+  const float* x;         // [rows][inputs]
+  const std::byte* down;  // [ranks][inputs], as the file holds it.
+  const float* gains;
+  int64_t gains_stride;
+  float* narrow;
+  int64_t narrow_stride;
+  int rows;
+  int ranks;
+  int64_t inputs;
+};
+
+// sums += narrow up^T, for some rows and some whole panels of outputs.
+struct UpArgs {
+  const float* narrow;
+  int64_t narrow_stride;
+  const std::byte* panels;  // Of `up`: see panels.h.
+  float* sums;
+  int64_t sums_stride;
+  int rows;
+  int ranks;
+  int panel_count;
+};
+
+// For factors of one float type. Neither does arithmetic for an adapter that none of a few neighbouring rows uses.
+struct LowRankKernels {
+  void (*project_down)(const DownArgs&);
+  void (*add_up)(const UpArgs&);
+};
+
 struct TensorKernels {
   void (*widen)(FloatRun source, int64_t count, float* values);
   // Stores values * factor + addend.
@@ -72,6 +104,7 @@ struct TensorKernels {
   void (*reduce_contiguous)(const ReduceArgs&, Partial& partial);
   void (*reduce_strided)(const ReduceArgs&, const PartialColumns& partials);
   void (*dot_products)(const DotArgs&);
+  const LowRankKernels* (*low_rank)(DType dtype);
 };
 
 }  // namespace temper::cpu

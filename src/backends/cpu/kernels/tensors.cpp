@@ -2,6 +2,7 @@
 
 #include "backends/cpu/kernels/float_tile.h"
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/kernels/low_rank.h"
 #include "backends/cpu/tensor_kernels.h"
 
 namespace temper::cpu::TEMPER_ISA {
@@ -257,6 +258,7 @@ constinit const TensorKernels kTensorKernels = {
     .reduce_contiguous = reduce_contiguous,
     .reduce_strided = reduce_strided,
     .dot_products = dot_products,
+    .low_rank = low_rank,
 };
 
 }  // namespace temper::cpu::TEMPER_ISA

@@ -1,5 +1,6 @@
 // Two stages: round the activations, once for each kind that the weights need; then multiply. A task of the second
 // owns some rows and a few strips of one projection's outputs, or of both if they are gated, and writes them finished.
+// An adapter's first factor is applied in the first stage, and its second to the sums of each task.
 
 #include "ops/linear.h"
 
@@ -7,6 +8,7 @@
 #include <numeric>
 
 #include "backends/cpu/ops/families.h"
+#include "backends/cpu/ops/low_rank.h"
 
 namespace temper::cpu {
 namespace {
@@ -46,13 +48,21 @@ class LinearLaunch {
         outputs_(op.outputs()),
         x_(builder.ref<const float>(op.x)),
         residual_(builder.ref<const float>(op.residual)),
-        out_(builder.ref<float>(op.out)) {
+        out_(builder.ref<float>(op.out)),
+        down_(builder, op),
+        staging_bytes_(round_up(down_.narrow_bytes(), 256)) {
     int strip_panels = 1;
+    int64_t first_rank = 0;
     for (const auto& [weight, bias, low_rank] : op.projections) {
       const Product& product = product_for(kernels_, weight, tiling.tiled);
       factors_.push_back({builder.packed_matrix(weight), builder.ref<const float>(bias), rounding_for(product),
                           &product, weight.rows()});
       strip_panels = std::lcm(strip_panels, product.strip_panels);
+      if (!low_rank) continue;
+      const auto rank = static_cast<int>(low_rank->up.columns());
+      factors_.back().up = {builder.packed_matrix(low_rank->up), kernels_.tensors->low_rank(low_rank->up.dtype),
+                            first_rank, rank};
+      first_rank += rank;
     }
     task_columns_ = tiling.task_strips * strip_panels * kernels_.lanes;
     for (const Factor& factor : std::span(factors_).first(gated_ ? 1 : factors_.size())) {
@@ -62,19 +72,27 @@ class LinearLaunch {
     staging_ = builder.staging(staging_bytes_);
   }
 
-  int64_t rounding_tasks() const { return ceil_div(rows_, kTileRows); }
+  int64_t preparing_tasks() const { return rounding_tasks() + down_.tasks(); }
   int64_t product_tasks() const { return ceil_div(rows_, tiling_.task_rows) * column_tasks_; }
 
   // Two tiles of sums, an expanded strip, and the panels of any weight that is not packed.
   int64_t workspace_bytes() const {
     int64_t panel_bytes = 0;
+    const auto make_room = [&](const Matrix& matrix) {
+      if (matrix.panels() == nullptr) panel_bytes = std::max(panel_bytes, matrix.layout.panel_bytes());
+    };
     for (const Factor& factor : factors_) {
-      if (factor.matrix.panels() == nullptr) panel_bytes = std::max(panel_bytes, factor.matrix.layout.panel_bytes());
+      make_room(factor.matrix);
+      if (factor.up) make_room(factor.up->matrix);
     }
     return panels_offset() + task_columns_ / kernels_.lanes * panel_bytes;
   }
 
-  void round(int64_t tile) const {
+  // Each tile's rounding is followed by its share of the adapter's tasks, which read the same rows.
+  void prepare(int64_t task) const {
+    const int64_t tile_tasks = preparing_tasks() / rounding_tasks();
+    const int64_t tile = task / tile_tasks;
+    if (task % tile_tasks > 0) return down_.run(task - tile - 1, narrow());
     const int rows = static_cast<int>(std::min<int64_t>(rows_ - tile * kTileRows, kTileRows));
     for (const Rounding& rounding : roundings_) {
       rounding.product->prepare(x_.at(tile * kTileRows * inputs_), inputs_, rows,
@@ -118,12 +136,21 @@ class LinearLaunch {
     int64_t row_bytes;
   };
 
+  // An adapter's second factor.
+  struct Up {
+    Matrix matrix;
+    const LowRankKernels* kernels;
+    int64_t first_rank;  // Among the Linear's.
+    int rank;
+  };
+
   struct Factor {
     Matrix matrix;
     Ref<const float> bias;
     Rounding rounding;
     const Product* product;
     int64_t outputs;
+    std::optional<Up> up;
   };
 
   struct Tile {
@@ -146,20 +173,21 @@ class LinearLaunch {
     return staging_.at(rounding.offset + row * rounding.row_bytes);
   }
 
+  float* narrow() const { return reinterpret_cast<float*>(staging_.get()); }
+  int64_t rounding_tasks() const { return ceil_div(rows_, kTileRows); }
   int64_t strip_offset() const { return 2 * sums_floats_ * int64_t{sizeof(float)}; }
   int64_t panels_offset() const { return strip_offset() + std::max(tiling_.strip_bytes, kMaxExpandedBytes); }
 
+  const std::byte* panels_of(const Matrix& matrix, const Tile& tile, std::byte* workspace) const {
+    const PanelLayout& layout = matrix.layout;
+    if (matrix.panels() != nullptr) return matrix.panels() + tile.column / kernels_.lanes * layout.panel_bytes();
+    layout.pack(matrix.rows.at(tile.column * layout.row_bytes()), tile.columns, workspace + panels_offset());
+    return workspace + panels_offset();
+  }
+
   void project(const Factor& factor, const Tile& tile, float* sums, std::byte* workspace) const {
-    const PanelLayout& layout = factor.matrix.layout;
-    const std::byte* panels = factor.matrix.panels();
-    if (panels != nullptr) {
-      panels += tile.column / kernels_.lanes * layout.panel_bytes();
-    } else {
-      panels = workspace + panels_offset();
-      layout.pack(factor.matrix.rows.at(tile.column * layout.row_bytes()), tile.columns, workspace + panels_offset());
-    }
-    factor.product->multiply({.panels = panels,
-                              .panel_bytes = layout.panel_bytes(),
+    factor.product->multiply({.panels = panels_of(factor.matrix, tile, workspace),
+                              .panel_bytes = factor.matrix.layout.panel_bytes(),
                               .panel_count = ceil_div(tile.columns, kernels_.lanes),
                               .blocks = inputs_ / factor.product->block_inputs,
                               .activations = activations(factor.rounding, tile.row),
@@ -169,6 +197,15 @@ class LinearLaunch {
                               .prefetch_bytes = tiling_.prefetch_bytes,
                               .strip_bytes = tiling_.strip_bytes,
                               .workspace = workspace + strip_offset()});
+    if (!factor.up) return;
+    factor.up->kernels->add_up({.narrow = narrow() + tile.row * down_.rank() + factor.up->first_rank,
+                                .narrow_stride = down_.rank(),
+                                .panels = panels_of(factor.up->matrix, tile, workspace),
+                                .sums = sums,
+                                .sums_stride = task_columns_,
+                                .rows = tile.rows,
+                                .ranks = factor.up->rank,
+                                .panel_count = ceil_div(tile.columns, kernels_.lanes)});
   }
 
   const Kernels& kernels_;
@@ -180,19 +217,19 @@ class LinearLaunch {
   Ref<const float> x_;
   Ref<const float> residual_;
   Ref<float> out_;
-  Ref<std::byte> staging_;
+  DownProjection down_;
+  Ref<std::byte> staging_;  // The narrow activations, and then each rounding.
   std::vector<Rounding> roundings_;
   std::vector<Factor> factors_;
-  int64_t staging_bytes_ = 0;
+  int64_t staging_bytes_;
   int64_t task_columns_ = 0;
   int64_t column_tasks_ = 0;
   int64_t sums_floats_ = 0;
 };
 
 void record(Builder& builder, const Linear& op, const Tiling& tiling) {
-  if (op.rank() > 0) throw Unsupported("linear: the CPU has no kernel for adapters");
   const auto launch = std::make_shared<const LinearLaunch>(builder, op, tiling);
-  builder.add_stage(launch->rounding_tasks(), 0, [launch](int64_t tile, std::byte*) { launch->round(tile); });
+  builder.add_stage(launch->preparing_tasks(), 0, [launch](int64_t task, std::byte*) { launch->prepare(task); });
   builder.add_stage(launch->product_tasks(), launch->workspace_bytes(),
                     [launch](int64_t task, std::byte* workspace) { launch->multiply(task, workspace); });
 }
