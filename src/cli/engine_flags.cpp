@@ -25,8 +25,14 @@ OpenedDevice open_for_layers(DeviceFlags flags, std::optional<int64_t> gpu_layer
 
 }  // namespace
 
+EngineOptions LoadedModel::fit(EngineOptions options) const {
+  options.adapters = adapter_scales;
+  return fit_to_device(model, *device.backend, std::move(options));
+}
+
 void EngineFlags::declare(Flags& flags) {
   model.declare(flags);
+  adapters.declare(flags);
   device.declare(flags);
   const auto assign_layers = [this](const std::string& text) {
     gpu_layers = text == "all" || text == "auto" ? -1 : Flag().to_integer(text, -2, kMaxContext);
@@ -51,7 +57,8 @@ void EngineFlags::declare_chunk(Flags& flags) {
 
 LoadedModel EngineFlags::load(WithTokenizer tokenizer) const {
   LoadedModel loaded{.checkpoint = open_checkpoint(model.path(), tokenizer)};
-  loaded.model = load_model(loaded.checkpoint);
+  loaded.model = load_model(loaded.checkpoint, adapters.open(loaded.checkpoint));
+  loaded.adapter_scales = AdapterScales(adapters.scales);
   loaded.device = open_for_layers(device, gpu_layers, std::ssize(loaded.model.blocks));
   const DeviceInfo& chosen = loaded.device.backend->device();
   log_debug("{}: {} layers, {}, on {} ({})", loaded.checkpoint.path, loaded.model.blocks.size(),

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "cli/adapter_flags.h"
 #include "cli/device_flags.h"
 #include "cli/model_flags.h"
 #include "engine/engine.h"
@@ -15,15 +16,17 @@ namespace temper {
 struct LoadedModel {
   Checkpoint checkpoint;
   Model model;
+  AdapterScales adapter_scales;
   OpenedDevice device;
 
-  EngineOptions fit(const EngineOptions& options) const { return fit_to_device(model, *device.backend, options); }
+  EngineOptions fit(EngineOptions options) const;
   Engine start(const EngineOptions& fitted) const { return {model, *device.backend, *device.selector, fitted}; }
 };
 
-// What every command that runs a model takes: the model, the device, -ngl, -fa, -ctk and -ctv.
+// What every command that runs a model takes: the model, its adapters, the device, -ngl, -fa, -ctk and -ctv.
 struct EngineFlags {
   ModelFlags model;
+  AdapterFlags adapters;
   DeviceFlags device;
   EngineOptions options;
   std::optional<int64_t> gpu_layers;  // Negative for all.

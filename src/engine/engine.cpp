@@ -80,6 +80,7 @@ Engine::Engine(const Model& model, Backend& backend, Selector& selector, const E
                      .kv_length = kv_bucket(1, options.context),
                      .outputs = rows,
                      .every_row = true,
+                     .adapted = model.adapter_count > 0,
                      .tail_words = tail_bucket(1)});
 }
 
@@ -95,6 +96,9 @@ void Engine::validate(std::span<const StepEntry> entries) const {
     for (const Token token : entry->tokens) {
       require(token >= 0 && token < vocabulary, "there is no token {}: the vocabulary has {}", token, vocabulary);
     }
+    const auto adapters = std::ssize(entry->sequence->adapters());
+    require(adapters <= model_.adapter_count, "there is no adapter {}: the model has {}", adapters - 1,
+            model_.adapter_count);
     new_pages += entry->sequence->pages_to_append(rows);
   }
   require(new_pages <= pages_.free_pages(), "the KV cache of {} tokens is full; raise -c", options_.context);
@@ -136,6 +140,7 @@ void Engine::run(std::span<const Piece> pieces, const LogitsReader& read_logits)
     programs_.run({.stage = Stage::Head,
                    .kind = kind,
                    .outputs = outputs_bucket(count),
+                   .adapted = shape.adapted,
                    .tail_words = tail_bucket(inputs_.tail_words())},
                   inputs_);
     collect(outputs.subspan(first, count), read_logits);
@@ -156,7 +161,8 @@ PlanShape Engine::shape_of_inputs(RowKind kind) const {
           .sequence_rows = std::min(power_of_two_above(most_rows), rows),
           .kv_length = kv_bucket(std::ranges::max(spans, {}, &SequenceSpan::kv_length).kv_length, options_.context),
           .outputs = outputs,
-          .every_row = every_row};
+          .every_row = every_row,
+          .adapted = std::ranges::any_of(inputs_.row_adapters(), &AdapterScales::any)};
 }
 
 void Engine::collect(std::span<const RunInputs::Output> outputs, const LogitsReader& read_logits) {
@@ -180,6 +186,7 @@ Cost Engine::cost(RowKind kind, int64_t sequences, int64_t rows, int64_t kv_leng
                          .kv_length = kv_length,
                          .outputs = sequences,
                          .every_row = rows == 1,
+                         .adapted = options_.adapters.any(),
                          .tail_words = tail_bucket(1)});
 }
 

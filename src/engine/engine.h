@@ -16,6 +16,7 @@ struct EngineOptions {
   int64_t chunk_rows = 0;                  // Prompt rows in one run.
   int64_t max_chunk_rows = kMaxChunkRows;  // Bounds that, whether it is given or the default.
   KvTypes kv_types;
+  AdapterScales adapters;  // What a new sequence starts with.
 };
 
 // Replaces each zero by its default: for the context, the trained one, cut to fit. Throws OutOfMemory if the weights
@@ -35,7 +36,7 @@ class Engine {
   const Model& model() const { return model_; }
   const EngineOptions& options() const { return options_; }
   PageAllocator& pages() { return pages_; }
-  Sequence new_sequence() { return Sequence(pages_); }
+  Sequence new_sequence() { return Sequence(pages_, options_.adapters); }
 
   // Appends each entry's tokens to its sequence, which no other entry may name, and returns the token drawn for each
   // output, in order of entry. They are valid until the next step. If it throws, the sequences are as they were.

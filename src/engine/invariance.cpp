@@ -38,6 +38,13 @@ constexpr Company kCompanies[] = {{.sequences = 2},
                                   {.sequences = 5, .rows = 3},
                                   {.sequences = 5, .rows = 16}};
 
+// Some bystanders use no adapter, and each of the others one, at a scale of its own.
+AdapterScales bystander_adapters(const Model& model, size_t bystander) {
+  std::vector<float> scales(model.adapter_count);
+  if (!scales.empty() && bystander % 3 != 0) scales[bystander % scales.size()] = -1.0F / static_cast<float>(bystander);
+  return AdapterScales(scales);
+}
+
 class Checker {
  public:
   Checker(Engine& engine, std::span<const int64_t> depths) : engine_(engine) {
@@ -46,6 +53,7 @@ class Checker {
     for (int i = 0; i < kBystanders; ++i) depths_.push_back(1 + i % 3);
     for (size_t i = 0; i < depths_.size(); ++i) {
       sequences_.push_back(engine.new_sequence());
+      if (i >= depths.size()) sequences_.back().set_adapters(bystander_adapters(engine.model(), i));
       texts_.push_back(random_tokens(depths_[i] + kRows, engine.model().vocabulary(), i));
     }
     std::vector<StepEntry> prompts;

@@ -11,6 +11,11 @@ namespace {
 
 constexpr size_t kMaxCompiled = 48;
 
+int64_t most_rows(const Backend& backend, int64_t chunk_rows) {
+  return std::max({backend.padded_rows(chunk_rows, RowKind::Prompt),
+                   backend.padded_rows(kMaxRunDecodeRows, RowKind::Decode), kSliceOutputs});
+}
+
 }  // namespace
 
 Programs::Programs(const Model& model, Backend& backend, Selector& selector, const KvPool& pool, int64_t chunk_rows)
@@ -21,11 +26,17 @@ Programs::Programs(const Model& model, Backend& backend, Selector& selector, con
       hidden_(
           backend.reserve(size_bytes(DType::F32, backend.padded_rows(chunk_rows, RowKind::Prompt) * model.width()))),
       logits_(backend.reserve(size_bytes(DType::F32, kSliceOutputs * model.vocabulary()))),
-      tokens_(backend.allocate(size_bytes(DType::I32, kSliceOutputs))) {}
+      tokens_(backend.allocate(size_bytes(DType::I32, kSliceOutputs))),
+      row_gains_(model, backend, most_rows(backend, chunk_rows)),
+      output_gains_(model, backend, most_rows(backend, chunk_rows)) {}
 
 void Programs::run(const PlanShape& shape, RunInputs& inputs) {
   const Compiled& compiled = find(shape);
   compiled.inputs->write(0, inputs.pack(shape));
+  if (shape.adapted) {
+    row_gains_.set(inputs.row_adapters());
+    if (!shape.every_row) output_gains_.set(inputs.wanted_adapters());
+  }
   compiled.program->run();
 }
 
@@ -65,6 +76,8 @@ Plan Programs::record(const PlanShape& shape, const std::shared_ptr<Buffer>& inp
   };
   const auto hidden_states = [&](int64_t rows) { return plan.bind(hidden_, 0, DType::F32, {rows, model_.width()}); };
   const Value wanted_rows = shape.every_row ? Value{} : input(layout.wanted_rows, {shape.outputs});
+  const Value output_gains =
+      shape.adapted ? (shape.every_row ? row_gains_ : output_gains_).bind(plan, shape.outputs) : Value{};
 
   Value hidden;
   if (shape.stage == Stage::Head) {
@@ -81,14 +94,16 @@ Plan Programs::record(const PlanShape& shape, const std::shared_ptr<Buffer>& inp
                               .max_sequence_rows = shape.sequence_rows,
                               .max_kv_length = shape.kv_length},
                     .caches = caches,
-                    .wanted_rows = wanted_rows};
+                    .wanted_rows = wanted_rows,
+                    .gains = shape.adapted ? row_gains_.bind(plan, shape.rows) : Value{},
+                    .output_gains = output_gains};
     hidden = model_.record_body(pass, shape.stage == Stage::Body ? hidden_states(shape.outputs) : Value{});
     if (shape.stage == Stage::Body) return plan;
   }
 
   constexpr int64_t kAdjustmentWords = kWordsOf<LogitAdjustment>;
   const Value logits = plan.bind(logits_, 0, DType::F32, {shape.outputs, model_.vocabulary()});
-  plan.add(Sample{.logits = model_.record_head(plan, hidden, logits),
+  plan.add(Sample{.logits = model_.record_head(plan, hidden, output_gains, logits),
                   .rules = input(layout.rules, {shape.outputs, kWordsOf<SampleRule>}),
                   .adjustments = input(layout.tail, {shape.tail_words / kAdjustmentWords, kAdjustmentWords}),
                   .out = plan.bind(tokens_, 0, DType::I32, {shape.outputs})});

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/gain_buffer.h"
 #include "engine/kv_pool.h"
 #include "engine/run_inputs.h"
 
@@ -17,7 +18,7 @@ class Programs {
  public:
   Programs(const Model& model, Backend& backend, Selector& selector, const KvPool& pool, int64_t chunk_rows);
 
-  // One write and one launch.
+  // One write and one launch, unless the rows' adapters have changed.
   void run(const PlanShape& shape, RunInputs& inputs);
   void prepare(const PlanShape& shape) { find(shape); }
   // Of the last run. Both wait for it.
@@ -45,6 +46,8 @@ class Programs {
   std::shared_ptr<Buffer> hidden_;  // F32 [outputs, width]: from a body plan to a head plan.
   std::shared_ptr<Buffer> logits_;  // F32 [kSliceOutputs, vocabulary]
   std::shared_ptr<Buffer> tokens_;  // I32 [kSliceOutputs]
+  GainBuffer row_gains_;
+  GainBuffer output_gains_;
   std::vector<Compiled> compiled_;  // The latest used first.
 };
 

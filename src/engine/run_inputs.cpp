@@ -36,6 +36,8 @@ void RunInputs::clear_inputs() {
   sequences_.clear();
   rules_.clear();
   adjustments_.clear();
+  row_adapters_.clear();
+  wanted_adapters_.clear();
 }
 
 void RunInputs::set_rows(std::span<const Piece> pieces) {
@@ -53,8 +55,10 @@ void RunInputs::set_rows(std::span<const Piece> pieces) {
     for (int64_t position = piece.first_position; position < end; ++position) {
       if (const int64_t output = position - (end - piece.outputs); output >= 0) {
         wanted_rows_.push_back(static_cast<int32_t>(rows()));
+        wanted_adapters_.push_back(&sequence.adapters());
         outputs_.push_back({piece.entry, position, piece.first_output + output});
       }
+      row_adapters_.push_back(&sequence.adapters());
       tokens_.push_back(sequence.tokens()[position]);
       positions_.push_back(static_cast<int32_t>(position));
       slots_.push_back(pages[position / kPageTokens] * kPageTokens + static_cast<int32_t>(position % kPageTokens));
@@ -64,7 +68,10 @@ void RunInputs::set_rows(std::span<const Piece> pieces) {
 
 void RunInputs::set_slice(int64_t first, int64_t count) {
   clear_inputs();
-  for (int64_t row = first; row < first + count; ++row) wanted_rows_.push_back(static_cast<int32_t>(row));
+  for (int64_t row = first; row < first + count; ++row) {
+    wanted_rows_.push_back(static_cast<int32_t>(row));
+    wanted_adapters_.push_back(&outputs_[row].entry->sequence->adapters());
+  }
 }
 
 void RunInputs::set_rules(std::span<const Output> outputs) {

@@ -26,6 +26,7 @@ struct PlanShape {
   int64_t kv_length = 0;
   int64_t outputs = 0;
   bool every_row = false;  // The outputs are the rows, so none need be picked out.
+  bool adapted = false;    // Some row uses an adapter.
   int64_t tail_words = 0;  // Room for page tables and logit adjustments.
 
   bool operator==(const PlanShape&) const = default;
@@ -58,6 +59,8 @@ class RunInputs {
   int64_t rows() const { return std::ssize(tokens_); }
   std::span<const SequenceSpan> sequences() const { return sequences_; }
   std::span<const Output> outputs() const { return outputs_; }
+  std::span<const AdapterScales* const> row_adapters() const { return row_adapters_; }
+  std::span<const AdapterScales* const> wanted_adapters() const { return wanted_adapters_; }
   int64_t tail_words() const;
 
   // The used part of the input buffer, padded to `shape`.
@@ -75,6 +78,8 @@ class RunInputs {
   std::vector<SampleRule> rules_;
   std::vector<LogitAdjustment> adjustments_;
   std::vector<Output> outputs_;
+  std::vector<const AdapterScales*> row_adapters_;
+  std::vector<const AdapterScales*> wanted_adapters_;
   std::vector<int32_t> packed_;
 };
 

@@ -13,6 +13,12 @@ Sequence::~Sequence() {
   for (const int32_t page : pages_) allocator_->release(page);
 }
 
+void Sequence::set_adapters(const AdapterScales& adapters) {
+  if (adapters == adapters_) return;
+  truncate(0);
+  adapters_ = adapters;
+}
+
 void Sequence::append(std::span<const Token> tokens) {
   for (int64_t count = pages_to_append(std::ssize(tokens)); count > 0; --count)
     pages_.push_back(allocator_->allocate());
@@ -28,7 +34,7 @@ void Sequence::truncate(int64_t count) {
 
 Sequence Sequence::fork(int64_t count) const {
   const int64_t full_pages = std::min(count, length()) / kPageTokens;
-  Sequence copy(*allocator_);
+  Sequence copy(*allocator_, adapters_);
   copy.tokens_.assign(tokens_.begin(), tokens_.begin() + full_pages * kPageTokens);
   copy.pages_.assign(pages_.begin(), pages_.begin() + full_pages);
   for (const int32_t page : copy.pages_) allocator_->retain(page);

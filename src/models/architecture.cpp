@@ -41,14 +41,17 @@ const Architecture& architecture_for_model_type(std::string_view model_type) {
   fail("the model type {} is not supported; these are: {}", quote(model_type), supported);
 }
 
-Model load_model(const Checkpoint& checkpoint) {
+Model load_model(const Checkpoint& checkpoint, std::span<const Adapter> adapters) {
   try {
     require(checkpoint.metadata.find_string("general.type") != "adapter", "it is an adapter, not a model");
     require(!checkpoint.tensors.empty(), "it holds no tensors");
     const Architecture& architecture = architecture_of(checkpoint);
-    Loader loader(checkpoint, architecture);
+    Loader loader(checkpoint, architecture, adapters);
     Model model = architecture.load(loader);
     loader.refuse_leftovers();
+    model.adapter_count = std::ssize(adapters);
+    model.gain_columns = loader.adapters().gain_columns();
+    model.weight_bytes += loader.adapters().bytes();
     return model;
   } catch (const Error& error) {
     fail("cannot load {}: {}", checkpoint.path, error.what());

@@ -2,9 +2,11 @@
 
 // To add an architecture, write its file in models/architectures and list it in architecture.cpp.
 
+#include <span>
 #include <string_view>
 #include <vector>
 
+#include "models/adapter.h"
 #include "models/checkpoint.h"
 #include "models/model.h"
 #include "ops/rope_store.h"
@@ -29,6 +31,7 @@ const Architecture& architecture_of(const Checkpoint& checkpoint);
 const Architecture& architecture_for_model_type(std::string_view model_type);
 
 // Checks every size and shape, and refuses a checkpoint that holds anything which the model would leave out.
-Model load_model(const Checkpoint& checkpoint);
+// The same goes for the adapters, which come from open_adapter.
+Model load_model(const Checkpoint& checkpoint, std::span<const Adapter> adapters = {});
 
 }  // namespace temper

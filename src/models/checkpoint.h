@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/tensor.h"
@@ -20,6 +21,10 @@ struct Checkpoint {
 enum class WithTokenizer : bool { No, Yes };
 
 Checkpoint open_checkpoint(const std::string& path, WithTokenizer tokenizer = WithTokenizer::Yes);
+
+// For each row of the model's tensor `name`, of this shape, in a GGUF file: the row that it is in a folder. Empty where
+// the two orders are the same.
+std::vector<int64_t> gguf_row_order(const Checkpoint& checkpoint, std::string_view name, const Shape& shape);
 
 // One of the checkpoint's tensors with its rows as a GGUF file holds them. That is the tensor itself, except for the
 // queries and keys of a llama folder, which are copied so that the rows that RoPE turns together are adjacent.

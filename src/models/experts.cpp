@@ -31,11 +31,11 @@ class MixtureOfExperts final : public FeedForward {
     }
   }
 
-  Value record(Plan& plan, const Value& x, const Value& residual) const override {
+  Value record(Plan& plan, const Value& x, const Value& residual, const Value& gains) const override {
     const Value picks = plan.scratch(DType::I32, {x.rows(), rule_.used});
     const Value weights = plan.add(
         Route{.x = x, .router = plan.weight(router_), .bias = plan.weight(bias_), .rule = rule_, .picks = picks});
-    const Value start = shared_ ? shared_->record(plan, x, residual) : residual;
+    const Value start = shared_ ? shared_->record(plan, x, residual, gains) : residual;
     const Value hidden =
         plan.add(ExpertsUp{.x = x, .picks = picks, .gate = in_plan(plan, gate_), .up = in_plan(plan, up_)});
     return plan.add(

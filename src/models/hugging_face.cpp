@@ -8,6 +8,7 @@
 #include "files/json.h"
 #include "files/safetensors.h"
 #include "models/architecture.h"
+#include "models/peft.h"
 #include "models/rotary.h"
 #include "models/stacks.h"
 
@@ -191,6 +192,7 @@ std::optional<std::string> gguf_tensor_name(std::string_view name) {
 
 Checkpoint import_folder(const std::string& folder) {
   const std::string config_path = folder + "/config.json";
+  require(path_exists(config_path) || !is_peft_folder(folder), "{} is an adapter, not a model", folder);
   require(path_exists(config_path), "{} is not a Hugging Face model: it has no config.json", folder);
   FolderConfig config;
   flatten(read_json_file(config_path), "", config.json);

@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "ops/linear.h"
-
 namespace temper {
 namespace {
 
@@ -11,27 +9,14 @@ std::string tensor_name(const BlockLoader& block, std::string_view name, std::st
   return fmt::format("blk.{}.{}.{}", block.layer, name, suffix);
 }
 
-class Dense {
- public:
-  Dense(const BlockLoader& block, std::string_view name, int64_t outputs, int64_t inputs)
-      : weight_(block.loader.matrix(tensor_name(block, name), outputs, inputs)),
-        bias_(block.loader.optional_vector(tensor_name(block, name, "bias"), outputs)) {}
-
-  int64_t outputs() const { return weight_->shape[0]; }
-  Projection in(Plan& plan) const { return {plan.weight(weight_), plan.weight(bias_)}; }
-
- private:
-  Weight weight_;
-  Weight bias_;
-};
-
 class GroupedQueryAttention final : public Mixer {
  public:
   GroupedQueryAttention(const BlockLoader& block, const Sizes& sizes, Rotary rotary, const AttentionOptions& options)
-      : query_(block, "attn_q", int64_t{sizes.heads} * sizes.kv.key_dim, sizes.width),
-        key_(block, "attn_k", int64_t{sizes.kv.heads} * sizes.kv.key_dim, sizes.width),
-        value_(block, "attn_v", int64_t{sizes.kv.heads} * sizes.kv.value_dim, sizes.width),
-        output_(block, "attn_output", sizes.width, int64_t{sizes.heads} * sizes.kv.value_dim),
+      : qkv_(block.dense({{"attn_q", int64_t{sizes.heads} * sizes.kv.key_dim},
+                          {"attn_k", int64_t{sizes.kv.heads} * sizes.kv.key_dim},
+                          {"attn_v", int64_t{sizes.kv.heads} * sizes.kv.value_dim}},
+                         sizes.width)),
+        output_(block.dense({{"attn_output", sizes.width}}, int64_t{sizes.heads} * sizes.kv.value_dim)),
         rotary_(std::move(rotary)),
         kv_(sizes.kv),
         epsilon_(sizes.epsilon),
@@ -45,11 +30,11 @@ class GroupedQueryAttention final : public Mixer {
 
   Value record(const Pass& pass, const KvCache& cache, const Value& x, const Value& residual) const override {
     Plan& plan = pass.plan;
-    const Value qkv = plan.add(Linear{.x = x, .projections = {query_.in(plan), key_.in(plan), value_.in(plan)}});
+    const Value qkv = qkv_.record(plan, {.x = x}, pass.gains);
     const Value queries =
-        plan.add(RopeStore{.queries = qkv.slice_columns(0, query_.outputs()),
-                           .keys = qkv.slice_columns(query_.outputs(), key_.outputs()),
-                           .values = qkv.slice_columns(query_.outputs() + key_.outputs(), value_.outputs()),
+        plan.add(RopeStore{.queries = qkv.slice_columns(0, qkv_.outputs(0)),
+                           .keys = qkv.slice_columns(qkv_.outputs(0), qkv_.outputs(1)),
+                           .values = qkv.slice_columns(qkv_.outputs(0) + qkv_.outputs(1), qkv_.outputs(2)),
                            .query_gain = plan.weight(query_gain_),
                            .key_gain = plan.weight(key_gain_),
                            .epsilon = epsilon_,
@@ -62,13 +47,11 @@ class GroupedQueryAttention final : public Mixer {
                                               .batch = pass.batch,
                                               .scale = 1 / std::sqrt(static_cast<float>(kv_.key_dim)),
                                               .window = window_});
-    return plan.add(Linear{.x = attended, .projections = {output_.in(plan)}, .residual = residual});
+    return output_.record(plan, {.x = attended, .residual = residual}, pass.gains);
   }
 
  private:
-  Dense query_;
-  Dense key_;
-  Dense value_;
+  Dense qkv_;
   Dense output_;
   Weight query_gain_;
   Weight key_gain_;
@@ -81,18 +64,16 @@ class GroupedQueryAttention final : public Mixer {
 class SwiGlu final : public FeedForward {
  public:
   SwiGlu(const BlockLoader& block, const std::string& suffix, int64_t hidden, int width)
-      : gate_(block, "ffn_gate" + suffix, hidden, width),
-        up_(block, "ffn_up" + suffix, hidden, width),
-        down_(block, "ffn_down" + suffix, width, hidden) {}
+      : gate_and_up_(block.dense({{"ffn_gate" + suffix, hidden}, {"ffn_up" + suffix, hidden}}, width)),
+        down_(block.dense({{"ffn_down" + suffix, width}}, hidden)) {}
 
-  Value record(Plan& plan, const Value& x, const Value& residual) const override {
-    const Value hidden = plan.add(Linear{.x = x, .projections = {gate_.in(plan), up_.in(plan)}, .gated = true});
-    return plan.add(Linear{.x = hidden, .projections = {down_.in(plan)}, .residual = residual});
+  Value record(Plan& plan, const Value& x, const Value& residual, const Value& gains) const override {
+    const Value hidden = gate_and_up_.record(plan, {.x = x, .gated = true}, gains);
+    return down_.record(plan, {.x = hidden, .residual = residual}, gains);
   }
 
  private:
-  Dense gate_;
-  Dense up_;
+  Dense gate_and_up_;
   Dense down_;
 };
 
@@ -116,18 +97,28 @@ Sizes read_sizes(Loader& loader) {
 }
 
 Model load_ends(Loader& loader, const Sizes& sizes) {
-  const int64_t vocabulary = loader.rows_of("token_embd.weight");
-  const Weight embedding = loader.matrix("token_embd.weight", vocabulary, sizes.width);
-  const bool tied = !loader.has_tensor("output.weight");
-  return {.embedding = embedding,
+  const int64_t vocabulary = loader.rows_of(kEmbeddingName);
+  const Weight embedding = loader.matrix(kEmbeddingName, vocabulary, sizes.width);
+  const Weight head = loader.has_tensor(kHeadName) ? loader.matrix(kHeadName, vocabulary, sizes.width) : embedding;
+  return {.embedding = loader.adapters().embedding(embedding),
           .final_norm = {loader.vector("output_norm.weight", sizes.width), sizes.epsilon},
-          .head = tied ? embedding : loader.matrix("output.weight", vocabulary, sizes.width),
+          .head = loader.adapters().dense({{.name = std::string(kHeadName), .weight = head}}),
           .trained_context = loader.size("context_length"),
           .weight_bytes = loader.total_bytes()};
 }
 
 RmsNorm BlockLoader::norm(std::string_view name) const {
   return {loader.vector(tensor_name(*this, name), sizes.width), sizes.epsilon};
+}
+
+Dense BlockLoader::dense(std::initializer_list<Matrix> matrices, int64_t inputs) const {
+  std::vector<Dense::Part> parts;
+  for (const auto& [name, outputs] : matrices) {
+    parts.push_back({.name = tensor_name(*this, name),
+                     .weight = loader.matrix(tensor_name(*this, name), outputs, inputs),
+                     .bias = loader.optional_vector(tensor_name(*this, name, "bias"), outputs)});
+  }
+  return loader.adapters().dense(std::move(parts));
 }
 
 std::shared_ptr<const Mixer> BlockLoader::attention(const Rotary& rotary, const AttentionOptions& options) const {

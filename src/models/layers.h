@@ -35,7 +35,14 @@ struct BlockLoader {
   const Sizes& sizes;
   int layer;
 
+  struct Matrix {
+    std::string name;  // "attn_q"
+    int64_t outputs;
+  };
+
   RmsNorm norm(std::string_view name) const;
+  // Matrices that multiply one input, with their adapters.
+  Dense dense(std::initializer_list<Matrix> matrices, int64_t inputs) const;
   // Causal grouped-query attention.
   std::shared_ptr<const Mixer> attention(const Rotary& rotary, const AttentionOptions& options = {}) const;
   // down(silu(gate(x)) * up(x))

@@ -21,10 +21,11 @@ constexpr std::array<std::string_view, 12> kArithmeticKeys = {
 
 }  // namespace
 
-Loader::Loader(const Checkpoint& checkpoint, const Architecture& architecture)
+Loader::Loader(const Checkpoint& checkpoint, const Architecture& architecture, std::span<const Adapter> adapters)
     : checkpoint_(checkpoint),
       architecture_(architecture.name),
-      pairing_(checkpoint.from_folder ? RopePairing::Halves : architecture.gguf_pairing) {
+      pairing_(checkpoint.from_folder ? RopePairing::Halves : architecture.gguf_pairing),
+      adapters_(adapters) {
   for (const Weight& tensor : checkpoint.tensors) tensors_.emplace(tensor->name, tensor);
 }
 
@@ -126,6 +127,7 @@ void Loader::refuse_leftovers() const {
     if (taken_.contains(tensor.get())) continue;
     fail("tensor {} is no part of the {} architecture", quote(tensor->name), architecture_);
   }
+  adapters_.refuse_leftovers();
 }
 
 }  // namespace temper

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "models/adapter_stack.h"
 #include "models/architecture.h"
 
 namespace temper {
@@ -17,10 +18,11 @@ constexpr int kMaxHeadDim = 4096;
 // An architecture's way into a checkpoint. It checks what it hands out, and remembers what was never asked for.
 class Loader {
  public:
-  Loader(const Checkpoint& checkpoint, const Architecture& architecture);
+  Loader(const Checkpoint& checkpoint, const Architecture& architecture, std::span<const Adapter> adapters);
 
   RopePairing pairing() const { return pairing_; }
   int64_t total_bytes() const;
+  AdapterStack& adapters() { return adapters_; }
 
   // Keys are given without the architecture's prefix. With no fallback, a key must be present.
   int size(std::string_view key, std::optional<int> fallback = {});        // From 1 to 2^30.
@@ -38,7 +40,7 @@ class Loader {
   // A stack of [experts, outputs, inputs]: the tensor itself, or its pieces (see stacks.h).
   std::vector<Weight> slabs(std::string_view name, const Shape& shape);
 
-  // Throws for a tensor, or a key that changes the arithmetic, which was not asked for.
+  // Throws for a tensor, an adapter's factors, or a key that changes the arithmetic, which was not asked for.
   void refuse_leftovers() const;
 
  private:
@@ -53,6 +55,7 @@ class Loader {
   std::map<std::string_view, Weight> tensors_;
   std::set<const HostTensor*> taken_;
   std::set<std::string, std::less<>> read_keys_;
+  AdapterStack adapters_;
 };
 
 }  // namespace temper

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "models/dense.h"
 #include "ops/attention.h"
 #include "ops/plan.h"
 
@@ -21,6 +22,8 @@ struct Pass {
   RaggedBatch batch;
   std::span<const KvCache> caches;  // One a layer.
   Value wanted_rows;                // I32 [outputs]: the rows whose logits are wanted. Absent for all of them.
+  Value gains;                      // Of each row's adapters: see models/dense.h.
+  Value output_gains;               // The same for the wanted rows.
 };
 
 // What a layer keeps of each position.
@@ -49,7 +52,7 @@ class Mixer {
 class FeedForward {
  public:
   virtual ~FeedForward() = default;
-  virtual Value record(Plan& plan, const Value& x, const Value& residual) const = 0;
+  virtual Value record(Plan& plan, const Value& x, const Value& residual, const Value& gains) const = 0;
 };
 
 struct Block {
@@ -59,21 +62,31 @@ struct Block {
   std::shared_ptr<const FeedForward> feed_forward;
 };
 
+// One column of a step's gains: a row's scale for this adapter, times this gain.
+struct GainColumn {
+  int adapter = 0;
+  float gain = 0;
+
+  bool operator==(const GainColumn&) const = default;
+};
+
 struct Model {
-  Weight embedding;  // [vocabulary, width]
+  Embedding embedding;
   std::vector<Block> blocks;
   RmsNorm final_norm;
-  Weight head;  // [vocabulary, width]; the embedding itself where the two are tied.
+  Dense head;  // [vocabulary, width]; the embedding's table where the two are tied.
   int64_t trained_context = 0;
   int64_t weight_bytes = 0;
+  int64_t adapter_count = 0;
+  std::vector<GainColumn> gain_columns;
 
-  int64_t vocabulary() const { return embedding->shape[0]; }
-  int64_t width() const { return embedding->shape[1]; }
+  int64_t vocabulary() const { return embedding.table->shape[0]; }
+  int64_t width() const { return embedding.table->shape[1]; }
 
   // The normalised last hidden state of each wanted row, F32 [outputs, width]. An absent `out` becomes scratch.
   Value record_body(const Pass& pass, const Value& out = {}) const;
   // Their logits, F32 [outputs, vocabulary].
-  Value record_head(Plan& plan, const Value& hidden, const Value& out = {}) const;
+  Value record_head(Plan& plan, const Value& hidden, const Value& gains, const Value& out = {}) const;
 };
 
 }  // namespace temper

@@ -113,6 +113,24 @@ def llama_cpp():
 
 
 @pytest.fixture(scope="session")
+def llama_logits(llama_cpp, tmp_path_factory):
+    """llama_logits(model, tokens, adapter=None) is what llama.cpp computes."""
+    np = pytest.importorskip("numpy")
+    program = tmp_path_factory.mktemp("oracle") / "llama_logits"
+    source, libraries = Path(__file__).with_name("llama_logits.c"), llama_cpp / "lib"
+    flags = [f"-I{llama_cpp / 'include'}", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama"]
+    subprocess.run(["cc", source, "-o", program, *flags], check=True)
+
+    def compute(model, tokens, adapter=None):
+        env = os.environ | ({"LLAMA_LOGITS_ADAPTER": str(adapter)} if adapter else {})
+        result = subprocess.run([program, model, *map(str, tokens)], capture_output=True, env=env)
+        assert result.returncode == 0, result.stderr.decode()[-2000:]
+        return np.frombuffer(result.stdout, np.float32).reshape(len(tokens), -1)
+
+    return compute
+
+
+@pytest.fixture(scope="session")
 def synth(shared):
     """synth_gguf.py as a module, for tests that change a model's keys or tensors."""
     spec = importlib.util.spec_from_file_location("synth_gguf", shared / "tools" / "synth_gguf.py")

@@ -1,4 +1,5 @@
 // An oracle: `llama_logits MODEL TOKEN...` writes llama.cpp's logits to standard output, f32 [tokens, vocabulary].
+// If LLAMA_LOGITS_ADAPTER is set, it names a LoRA file.
 
 #include <llama.h>
 #include <stdio.h>
@@ -17,6 +18,12 @@ int main(int argc, char** argv) {
   options.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;  // On the CPU it sums in f16.
   struct llama_context* context = llama_init_from_model(model, options);
   if (!context) return 1;
+  const char* adapter_path = getenv("LLAMA_LOGITS_ADAPTER");
+  if (adapter_path) {
+    struct llama_adapter_lora* adapter = llama_adapter_lora_init(model, adapter_path);
+    float scale = 1;
+    if (!adapter || llama_set_adapters_lora(context, &adapter, 1, &scale) != 0) return 1;
+  }
 
   struct llama_batch batch = llama_batch_init(count, 0, 1);
   batch.n_tokens = count;

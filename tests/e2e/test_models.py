@@ -1,8 +1,6 @@
 """Logits against transformers, against llama.cpp, and from one device to another."""
 
 import json
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -91,21 +89,6 @@ def test_random_model_matches_transformers(name, logits, torch, transformers, tm
     # Published models have their RoPE settings where transformers 4 put them.
     (folder / "config.json").write_text(json.dumps(written))
     assert relative_l2(logits(folder, TOKENS, "-ub", 41), expected) < FLOAT_TOLERANCE
-
-
-@pytest.fixture(scope="module")
-def llama_logits(llama_cpp, tmp_path_factory):
-    program = tmp_path_factory.mktemp("oracle") / "llama_logits"
-    source, libraries = Path(__file__).with_name("llama_logits.c"), llama_cpp / "lib"
-    flags = [f"-I{llama_cpp / 'include'}", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama"]
-    subprocess.run(["cc", source, "-o", program, *flags], check=True)
-
-    def compute(model, tokens):
-        result = subprocess.run([program, model, *map(str, tokens)], capture_output=True)
-        assert result.returncode == 0, result.stderr.decode()[-2000:]
-        return np.frombuffer(result.stdout, np.float32).reshape(len(tokens), -1)
-
-    return compute
 
 
 GGUF_YARN = {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0, "rope.scaling.original_context_length": 128}

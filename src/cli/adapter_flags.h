@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/flags.h"
+#include "models/adapter.h"
+
+namespace temper {
+
+// --lora and --lora-scaled.
+struct AdapterFlags {
+  std::vector<std::string> paths;
+  std::vector<float> scales;  // One for each path.
+
+  void declare(Flags& flags);
+  std::vector<Adapter> open(const Checkpoint& base) const;
+};
+
+}  // namespace temper

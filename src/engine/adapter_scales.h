@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+namespace temper {
+
+// How strongly a sequence uses each of its model's adapters, in the order they were loaded. The default uses none.
+// Cached keys and values serve only sequences whose scales are equal.
+class AdapterScales {
+ public:
+  AdapterScales() = default;
+  // Adapters past the end have the scale 0. Throws for a scale that is not finite.
+  explicit AdapterScales(std::vector<float> scales);
+
+  float operator[](size_t adapter) const { return adapter < scales_.size() ? scales_[adapter] : 0; }
+  size_t size() const { return scales_.size(); }  // Up to the last adapter in use.
+  bool any() const { return !scales_.empty(); }
+
+  // For a prefix cache to hash: two scales are equal just when these bytes are.
+  std::string_view key() const {
+    return {reinterpret_cast<const char*>(scales_.data()), scales_.size() * sizeof(float)};
+  }
+
+  bool operator==(const AdapterScales&) const = default;
+
+ private:
+  std::vector<float> scales_;  // With no trailing zero, and no negative zero.
+};
+
+}  // namespace temper
