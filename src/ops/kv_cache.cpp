@@ -18,6 +18,10 @@ void validate_half(std::string_view op, std::string_view name, const Value& half
 
 }  // namespace
 
+int64_t KvCache::position_bytes() const {
+  return (keys.bytes() + (is_latent() ? 0 : values.bytes())) / (pages() * kPageTokens);
+}
+
 void KvCache::validate(std::string_view op) const {
   Expect(op, "the key cache", keys).rank(4);
   validate_half(op, "the key cache", keys, *this);
@@ -25,7 +29,8 @@ void KvCache::validate(std::string_view op) const {
 }
 
 std::string KvCache::traits() const {
-  return fmt::format("{}/{} {}/{}", name_of(keys.dtype), name_of(values.dtype), key_dim(), value_dim());
+  return fmt::format("{}/{} {}/{}", name_of(keys.dtype), is_latent() ? "latent" : name_of(values.dtype), key_dim(),
+                     value_dim());
 }
 
 }  // namespace temper

@@ -14,14 +14,15 @@ constexpr int kPageTokens = 64;
 // bytes whose inner order belongs to the back end. Cells past a sequence's length may hold anything, NaN included.
 struct KvCache {
   Value keys;    // Bound, [pages, kv_heads, kPageTokens, key_dim]
-  Value values;  // Bound, [pages, kv_heads, kPageTokens, value_dim]
+  Value values;  // Bound, [pages, kv_heads, kPageTokens, value_dim]. May be a view of `keys`: see ops/latent.h.
 
   int64_t pages() const { return keys.shape[0]; }
   int kv_heads() const { return static_cast<int>(keys.shape[1]); }
   int key_dim() const { return static_cast<int>(keys.columns()); }
   int value_dim() const { return static_cast<int>(values.columns()); }
+  bool is_latent() const { return values.tensor == keys.tensor; }
   // What one position takes, over all heads.
-  int64_t position_bytes() const { return (keys.bytes() + values.bytes()) / (pages() * kPageTokens); }
+  int64_t position_bytes() const;
   // The row of `keys` and `values` that holds a slot's head, where pages are row-major.
   int64_t row_of(int64_t slot, int kv_head) const {
     return (slot / kPageTokens * kv_heads() + kv_head) * kPageTokens + slot % kPageTokens;

@@ -1,43 +1,13 @@
 #include "ops/rope_store.h"
 
-#include <cmath>
-
 #include "ops/reference_memory.h"
+#include "ops/turns.h"
 
 namespace temper {
-namespace {
-
-void normalise(std::span<double> head, std::span<const double> gains, double epsilon) {
-  if (gains.empty()) return;
-  const double scale = 1 / std::sqrt(dot(head, head) / head.size() + epsilon);
-  for (size_t i = 0; i < head.size(); ++i) head[i] *= scale * gains[i];
-}
-
-// The cosine and sine of each pair's angle, times the magnitude.
-using Turns = std::vector<std::pair<double, double>>;
-
-Turns turns_at(int32_t position, std::span<const double> frequencies, double magnitude) {
-  Turns turns;
-  for (const double frequency : frequencies) {
-    const double angle = static_cast<float>(position) * static_cast<float>(frequency);
-    turns.emplace_back(std::cos(angle) * magnitude, std::sin(angle) * magnitude);
-  }
-  return turns;
-}
-
-void turn(std::span<double> head, const Turns& turns, RopePairing pairing) {
-  for (size_t pair = 0; pair < turns.size(); ++pair) {
-    double& first = head[pairing == RopePairing::Adjacent ? 2 * pair : pair];
-    double& second = head[pairing == RopePairing::Adjacent ? 2 * pair + 1 : pair + turns.size()];
-    const auto [cosine, sine] = turns[pair];
-    std::tie(first, second) = std::pair(first * cosine - second * sine, first * sine + second * cosine);
-  }
-}
-
-}  // namespace
 
 void RopeStore::validate() const {
   cache.validate(kName);
+  require(!cache.is_latent(), "rope_store: a latent cache is filled by latent_store");
   Expect(kName, "queries", queries).dtype({DType::F32}).rank(2);
   const int64_t rows = queries.rows();
   const int64_t key_dim = cache.key_dim();
@@ -83,7 +53,7 @@ void RopeStore::reference(ReferenceMemory& memory) const {
     const auto prepared = [&](const Value& source, std::span<const double> gains) {
       std::vector<double> elements = memory.row(source, row);
       for (size_t first = 0; first < elements.size(); first += key_dim) {
-        normalise(std::span(elements).subspan(first, key_dim), gains, epsilon);
+        normalise_head(std::span(elements).subspan(first, key_dim), gains, epsilon);
         turn(std::span(elements).subspan(first, key_dim), turns, rope.pairing);
       }
       return elements;

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "tuner/cases/experts.h"
+#include "tuner/cases/latent.h"
 #include "tuner/cases/suites.h"
 
 namespace temper {
@@ -21,6 +22,8 @@ constexpr std::array kSuites = {
     Suite{"linear", add_linear_checks, add_linear_benchmarks},
     Suite{"rope_store", add_rope_store_checks, add_rope_store_benchmarks},
     Suite{"attention", add_attention_checks, add_attention_benchmarks},
+    Suite{"latent_store", add_latent_store_checks, add_latent_store_benchmarks},
+    Suite{"head_linear", add_head_linear_checks, add_head_linear_benchmarks},
     Suite{"route", add_route_checks, add_route_benchmarks},
     Suite{"experts_up", add_experts_up_checks, add_experts_up_benchmarks},
     Suite{"experts_down", add_experts_down_checks, add_experts_down_benchmarks},

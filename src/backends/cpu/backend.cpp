@@ -54,6 +54,8 @@ CpuBackend::CpuBackend(const DeviceOptions& options, std::optional<int64_t> pack
   add_attention(registry_, machine);
   add_experts(registry_, machine);
   add_gather(registry_, machine);
+  add_head_linear(registry_, machine);
+  add_latent_store(registry_, machine);
   add_linear(registry_, machine);
   add_matmul(registry_, machine);
   add_norm(registry_, machine);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/latent.h"
 #include "tuner/cases/suites.h"
 
 namespace temper {
@@ -12,7 +13,7 @@ constexpr float kScoreDeviation = 2;  // Peaked enough that a single key counts.
 constexpr float kLowScore = -1e5F;
 constexpr float kShiftingKey = 512;  // Channel 0 of every key, where all scores are to be moved.
 
-// At position 0 the rotation is the identity, so RopeStore just stores.
+// At position 0 the rotation is the identity, so either operator just stores.
 void fill_cache(Workload& workload, const PagedCache& paged, const AttentionSpec& spec) {
   const HeadShape& shape = spec.shape;
   const std::vector<int32_t> slots = paged.all_slots();
@@ -23,11 +24,22 @@ void fill_cache(Workload& workload, const PagedCache& paged, const AttentionSpec
     for (int64_t head = 0; head < count; ++head) keys[head * shape.key_dim] = kShiftingKey;
   }
   if (spec.scores == Scores::Equal) {
-    std::ranges::fill(keys, 1.0F);
+    std::ranges::fill(keys, shape.latent ? 8.0F : 1.0F);
     std::ranges::fill(values, 8.0F);
   }
   const Value key_input =
       workload.input(DType::F32, {std::ssize(slots), int64_t{shape.kv_heads} * shape.key_dim}, keys);
+  if (shape.latent) {
+    const int rope_dim = shape.key_dim - shape.value_dim;
+    workload.add(LatentStore{.queries = key_input.slice_columns(0, rope_dim),
+                             .heads = 1,
+                             .entries = key_input,
+                             .rope = {.frequencies = workload.constant(std::vector<float>(rope_dim / 2, 1))},
+                             .positions = workload.records(std::vector<int32_t>(slots.size())),
+                             .slots = workload.records(slots),
+                             .cache = paged.cache()});
+    return;
+  }
   workload.add(RopeStore{
       .queries = key_input,
       .keys = key_input,
@@ -186,6 +198,25 @@ void add_pitfalls(Cases& cases) {
   add(cases, {.shape = {128, 8, 32, 32}, .sequences = {{2048, 2048}}, .window = 8});
 }
 
+void add_latent(Cases& cases) {
+  for (const DType type : kKvTypes) {
+    add_steps(cases, {.shape = latent_shape(2, type)});
+    add(cases, {RowKind::Decode, latent_shape(16, type), {{1, 300}, {4, 600}}});
+  }
+  for (const int heads : {1, 20, 128}) add_steps(cases, {.shape = latent_shape(heads)});
+  for (const int length : {1, 63, 64, 65, 256, 257, 4200}) {
+    add(cases, {RowKind::Decode, latent_shape(3), {{std::min(length, 16), length}}});
+  }
+  add(cases, {RowKind::Decode, latent_shape(2), {{1, 5}, {2, 9000}}, 1});
+  add(cases, {RowKind::Prompt, latent_shape(4), {{130, 130}, {150, 333}}});
+  add_steps(cases, {.shape = {3, 1, 96, 64, DType::Q8_0, DType::Q8_0, true}});
+  add_steps(cases, {.shape = latent_shape(2), .window = 33, .softcap = 5, .sinks = true});
+  add_steps(cases, {.shape = latent_shape(2), .scores = Scores::FarBelowZero});
+  add(cases, {.row_kind = RowKind::Decode, .shape = latent_shape(2), .sequences = {{2, 700}}, .scores = Scores::Equal});
+  add(cases, {.shape = latent_shape(2, DType::Q4_0), .sequences = {{3, 100}}, .unused_pages = 1 << 16});
+  add(cases, {.shape = latent_shape(128), .sequences = {{513, 513}}, .window = 2});  // Over 65,536 queries.
+}
+
 }  // namespace
 
 Case make_case(const AttentionSpec& spec) {
@@ -211,6 +242,7 @@ void add_attention_checks(Cases& cases) {
   add_lengths(cases);
   add_options(cases);
   add_pitfalls(cases);
+  add_latent(cases);
   add_block_checks(cases, Attention::kName);
 }
 
@@ -229,9 +261,11 @@ void add_attention_benchmarks(Cases& cases) {
   }
   add(cases, {RowKind::Prompt, {32, 8, 128, 128}, {{16384, 16384}}});
   add(cases, {RowKind::Decode, {32, 8, 128, 128}, {{1, 32768}}});
-  for (const HeadShape& shape : {HeadShape{16, 1, 576, 512}, HeadShape{128, 1, 576, 512}}) {
+  for (const HeadShape& shape : {latent_shape(16), latent_shape(128), latent_shape(16, Q8_0), latent_shape(16, Q4_0)}) {
     for (const int rows : {1, 4}) add(cases, {RowKind::Decode, shape, {{rows, 131072}}});
   }
+  for (const int depth : {128, 4096}) add(cases, {RowKind::Decode, latent_shape(16), {{1, depth}}});
+  for (const int heads : {16, 128}) add(cases, {RowKind::Prompt, latent_shape(heads), {{2048, 2048}}});
   for (const DType type : {F16, Q8_0, Q4_0}) {
     for (const int rows : {1, 4, 8}) add(cases, {RowKind::Decode, {32, 8, 128, 128, type, type}, {{rows, 131072}}});
   }

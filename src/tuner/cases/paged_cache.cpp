@@ -7,6 +7,7 @@
 
 #include "core/half.h"
 #include "core/math.h"
+#include "ops/latent.h"
 
 namespace temper {
 namespace {
@@ -30,8 +31,8 @@ Codes codes_of(DType dtype) {
 }  // namespace
 
 std::string HeadShape::str() const {
-  return fmt::format("{}/{} heads={}/{} dim={}/{}", name_of(key_type), name_of(value_type), heads, kv_heads, key_dim,
-                     value_dim);
+  return fmt::format("{}/{} heads={}/{} dim={}/{}", name_of(key_type), latent ? "latent" : name_of(value_type), heads,
+                     kv_heads, key_dim, value_dim);
 }
 
 PagedCache::PagedCache(Workload& workload, const HeadShape& shape, std::span<const SequenceShape> sequences,
@@ -47,8 +48,10 @@ PagedCache::PagedCache(Workload& workload, const HeadShape& shape, std::span<con
   for (int32_t& page : pages_) page += unused_pages;
   const int64_t total = unused_pages + std::ssize(pages_);
   pages_.resize(pages);
-  cache_ = {.keys = workload.cache(shape.key_type, {total, shape.kv_heads, kPageTokens, shape.key_dim}),
-            .values = workload.cache(shape.value_type, {total, shape.kv_heads, kPageTokens, shape.value_dim})};
+  const Value keys = workload.cache(shape.key_type, {total, shape.kv_heads, kPageTokens, shape.key_dim});
+  cache_ = shape.latent
+               ? latent_cache(keys, shape.value_dim)
+               : KvCache{keys, workload.cache(shape.value_type, {total, shape.kv_heads, kPageTokens, shape.value_dim})};
 }
 
 int32_t PagedCache::slot(size_t sequence, int position) const {

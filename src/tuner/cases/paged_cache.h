@@ -1,7 +1,7 @@
 #pragma once
 
 // What the cases that use a KV cache share. The order inside a page is each back end's own, so they write it only
-// through RopeStore and read it only through Attention.
+// through RopeStore or LatentStore, and read it only through Attention.
 
 #include <string>
 #include <vector>
@@ -18,9 +18,13 @@ struct HeadShape {
   int value_dim = 0;
   DType key_type = DType::F16;
   DType value_type = DType::F16;
+  bool latent = false;  // The values are a view of the keys.
 
   std::string str() const;  // "F16/F16 heads=32/8 dim=128/128"
 };
+
+// DeepSeek's.
+constexpr HeadShape latent_shape(int heads, DType type = DType::F16) { return {heads, 1, 576, 512, type, type, true}; }
 
 struct SequenceShape {
   int rows = 0;

@@ -137,7 +137,8 @@ class AttentionLaunch {
     const int64_t queries = 2 * tiling_.tile_queries * state_bytes_;
     const int64_t scores = queries + tiling_.tile_queries * keys_.dim * kFloat;
     const int64_t expanded = scores + tiling_.tile_queries * kPageTokens * kFloat;
-    return {queries, scores, expanded, expanded + kPageTokens * std::max(keys_.dim, values_.dim) * kFloat};
+    const int64_t rows = kPageTokens + (op_.cache.is_latent() ? tiling_.tile_queries : 0);
+    return {queries, scores, expanded, expanded + rows * std::max(keys_.dim, values_.dim) * kFloat};
   }
 
   int position(const Tile& tile, int query) const {
@@ -246,7 +247,8 @@ void record(Builder& builder, const Attention& op, const Tiling& tiling) {
 }
 
 bool is_legal(const Attention& op, const Tiling& tiling) {
-  const bool has_halves = op.cache.keys.dtype == DType::F16 || op.cache.values.dtype == DType::F16;
+  const bool has_halves =
+      !op.cache.is_latent() && (op.cache.keys.dtype == DType::F16 || op.cache.values.dtype == DType::F16);
   return (tiling.expand || has_halves) && (!tiling.split || staging_bytes(op) <= kMaxStagingBytes);
 }
 

@@ -48,6 +48,8 @@ KernelFamily row_family(const Machine& machine) {
 void add_attention(Registry<Builder>& registry, const Machine& machine);
 void add_experts(Registry<Builder>& registry, const Machine& machine);
 void add_gather(Registry<Builder>& registry, const Machine& machine);
+void add_head_linear(Registry<Builder>& registry, const Machine& machine);
+void add_latent_store(Registry<Builder>& registry, const Machine& machine);
 void add_linear(Registry<Builder>& registry, const Machine& machine);
 void add_matmul(Registry<Builder>& registry, const Machine& machine);
 void add_norm(Registry<Builder>& registry, const Machine& machine);

@@ -1,11 +1,12 @@
 #pragma once
 
 // Within a page each KV head has a contiguous part. Its keys lie as panels of positions, like the rows of a weight,
-// and its values row by row.
+// and its values row by row. A latent cache is read as both, and lies row by row.
 
 #include "backends/cpu/builder.h"
 #include "dispatch/registry.h"
 #include "ops/kv_cache.h"
+#include "quant/codec.h"
 
 namespace temper::cpu {
 
@@ -22,7 +23,7 @@ struct CacheHalf {
       : start(builder.ref<std::byte>(half)),
         dtype(half.dtype),
         dim(static_cast<int>(half.columns())),
-        row_bytes(size_bytes(dtype, dim)),
+        row_bytes(size_bytes(dtype, half.row_stride)),
         page_bytes(half.shape[1] * kPageTokens * row_bytes) {}
 
   std::byte* part(int64_t page, int kv_head) const {
@@ -30,6 +31,15 @@ struct CacheHalf {
   }
 
   HeadCache head(int kv_head) const { return {part(0, kv_head), page_bytes, dtype, dim}; }
+
+  // Encodes one head as a row of this type.
+  void narrow(const Kernels& kernels, const float* elements, std::byte* row) const {
+    if (dtype == DType::F16) {
+      kernels.narrow_to_f16(elements, dim, row);
+    } else {
+      encode(dtype, {elements, static_cast<size_t>(dim)}, row);
+    }
+  }
 
   Ref<std::byte> start;
   DType dtype;

@@ -30,6 +30,7 @@ double full_sequences(const Attention& op) {
 }
 
 AttentionParams attention_params(Builder& builder, const Attention& op, int stages) {
+  if (op.cache.is_latent()) throw Unsupported("CUDA has no attention on a latent cache");
   if (!(op.scale > 0)) throw Unsupported("attention: on CUDA the scale must be positive");
   return {.queries = builder.half_activations(op.queries),
           .out = builder.activations(op.out),
