@@ -12,7 +12,7 @@ Shape with_matrix(std::vector<int64_t> batch, int64_t rows, int64_t columns) {
   return Shape(batch);
 }
 
-// The operands have deviation 1. Each of the k steps of a sum rounds, or truncates, a number of about sqrt(k).
+// The operands have deviation 1. Each of the k steps of a sum rounds a number of about sqrt(k).
 Tolerance tolerance_of(const Matmul& op) {
   return [op](const ReferenceMemory& memory, const Rounding& rounding) {
     const auto k = static_cast<double>(op.a.columns());
@@ -20,9 +20,12 @@ Tolerance tolerance_of(const Matmul& op) {
     const double operand = narrowed ? rounding.operand(op.a.dtype == DType::F32 ? op.b.dtype : op.a.dtype) : 0;
     // The 4 stands for the one large product that may outweigh a short sum.
     const double noise = operand * std::sqrt(k + 4) + unit_roundoff(DType::F32) * (k + 4);
+    // Tensor cores cut the sum towards zero after every 16 terms. Those errors share a sign, and so add up.
+    const double truncation = rounding.half_operands ? k / 16 * 0x1p-23 * 2 * std::sqrt(k) : 0;
     std::vector<double> tolerances = memory.all(op.out);
-    for (double& value : tolerances)
-      value = 2 * unit_roundoff(op.out.dtype) * std::abs(value) + kNoiseDeviations * noise;
+    for (double& value : tolerances) {
+      value = 2 * unit_roundoff(op.out.dtype) * std::abs(value) + kNoiseDeviations * noise + truncation;
+    }
     return tolerances;
   };
 }
