@@ -1,0 +1,28 @@
+"""`temper check` and `temper bench-ops`."""
+
+import json
+import re
+
+import pytest
+
+
+def test_every_quick_case_passes(temper, device):
+    last_line = temper("check", "--quick", "--device", device).stdout.splitlines()[-1]
+    assert int(re.fullmatch(r"(\d+) passed, 0 failed", last_line)[1]) >= 500
+
+
+@pytest.mark.parametrize("command", ["check", "bench-ops"])
+def test_a_selection_that_matches_nothing_is_an_error(temper, command):
+    assert "there are gather, norm" in temper.error(command, "--op", "conv")
+    assert "no case matches" in temper.error(command, "--filter", "rows=123456")
+
+
+def test_bench_ops_reports_each_configuration(temper, device):
+    case = "norm decode rows=8 width=1024"
+    rows = json.loads(temper("bench-ops", "--device", device, "--filter", case, "--all-configs", "-o", "json").stdout)
+    assert [row["default"] for row in rows].count(True) == 1
+    assert len({row["configuration"] for row in rows}) == len(rows)
+    moved_bytes = 4 * (2 * 8 + 1) * 1024
+    for row in rows:
+        assert row["gb_per_second"] * row["microseconds"] * 1e3 == pytest.approx(moved_bytes)
+        assert row["limit_share"] > 0
