@@ -55,7 +55,7 @@ constexpr std::string_view kPlainInitialisations[] = {"gaussian", "eva", "orthog
 
 bool is_on(const Json& value) {
   if (value.is_structured()) return !value.empty();
-  return !(value.is_null() || value == false || value == 0 || value == "" || value == "none");
+  return !(value.is_null() || value == false || value == 0 || value == "none");
 }
 
 void refuse_unsupported(const Json& config) {

@@ -40,6 +40,7 @@ class AdaptersTest : public testing::Test {
     std::vector<Sequence> sequences;
     std::vector<StepEntry> entries;
     sequences.reserve(choices.size());
+    entries.reserve(choices.size());
     for (const AdapterScales& choice : choices) {
       entries.push_back({&sequences.emplace_back(on.pages(), choice), std::span(text).first(rows), kind, outputs});
     }
