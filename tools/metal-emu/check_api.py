@@ -26,7 +26,7 @@ class Headers:
     def __init__(self, folder: Path) -> None:
         text = "\n".join(file.read_text() for part in ("Foundation", "Metal") for file in (folder / part).glob("*.hpp"))
         self.aliases = dict(ALIASES)
-        self.constants = {}
+        self.constants: dict[str, tuple[str, int]] = {}
         for base, name, body in ENUM.findall(text):
             self.aliases[name] = base
             self.constants |= {key: (base, int(value)) for key, value in re.findall(r"(\w+) = (\d+)\b", body)}

@@ -90,7 +90,7 @@ void start_fibers() {
     void** top = reinterpret_cast<void**>(stacks.get() + (fiber + 1) * kStackBytes);
     top[-1] = nullptr;
     top[-2] = reinterpret_cast<void*>(&fiber_main);
-    scheduler.stack_pointers[fiber] = top - 8;
+    scheduler.stack_pointers[fiber] = static_cast<void*>(top - 8);
   }
 }
 

@@ -110,6 +110,7 @@ void Builder::place_barriers() {
     for (const Value& value : operands.reads) {
       if (value && plan_.tensor(value).storage != Storage::Constant) reads.push_back(locate(value));
     }
+    writes.reserve(operands.writes.size() + step.temporaries.size());
     for (const Value& value : operands.writes) writes.push_back(locate(value));
     for (const Temporary& temporary : step.temporaries) writes.push_back(locate(temporary));
 

@@ -171,7 +171,8 @@ struct Tiled {
 };
 
 template <class Family>
-void add(Registry<Builder>& registry, Pipelines& pipelines, std::string_view name, std::vector<Parameter> parameters) {
+void add(Registry<Builder>& registry, Pipelines& pipelines, std::string_view name,
+         const std::vector<Parameter>& parameters) {
   const auto legal = [&pipelines](const Op& op, const Config& config) {
     const auto& attention = op.as<Attention>();
     const Family family{config[0], config[1]};
@@ -181,11 +182,10 @@ void add(Registry<Builder>& registry, Pipelines& pipelines, std::string_view nam
   const auto estimate = [](const Op& op, const Config& config) {
     return microseconds(Family{config[0], config[1]}.work(op.as<Attention>()));
   };
-  registry.add(
-      {.op = Attention::kName, .name = name, .parameters = std::move(parameters), .legal = legal, .estimate = estimate},
-      [](Builder& builder, const Op& op, const Config& config) {
-        Family{config[0], config[1]}.launch(builder, op.as<Attention>());
-      });
+  registry.add({.op = Attention::kName, .name = name, .parameters = parameters, .legal = legal, .estimate = estimate},
+               [](Builder& builder, const Op& op, const Config& config) {
+                 Family{config[0], config[1]}.launch(builder, op.as<Attention>());
+               });
 }
 
 }  // namespace
