@@ -7,7 +7,7 @@ import pytest
 
 EMULATOR = "metal-emu"
 OPERATORS = ["gather", "norm", "softmax", "reduce", "rope_store", "sample", "matmul", "linear", "attention"]
-OPERATORS += ["route", "experts_up", "experts_down"]
+OPERATORS += ["route", "experts_up", "experts_down", "latent_store", "head_linear"]
 
 
 @pytest.fixture(autouse=True)

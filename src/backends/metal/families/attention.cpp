@@ -16,9 +16,9 @@ static_assert(shader::kPagePositions == kPageTokens && sizeof(shader::Sequence) 
 constexpr int kSimdgroups = kThreadgroupThreads / kSimdWidth;
 
 shader::Constants constants_of(const KvCache& cache) {
-  if (cache.is_latent()) throw Unsupported("Metal has no attention on a latent cache");
   return {.format = format_of(cache.keys),
           .second_format = format_of(cache.values),
+          .mode = cache.is_latent() ? shader::kCacheLatent : shader::kCacheSeparate,
           .key_dim = cache.key_dim(),
           .value_dim = cache.value_dim()};
 }

@@ -9,6 +9,7 @@ namespace temper::metal {
 void add_linear_families(Registry<Builder>& registry, Pipelines& pipelines);
 void add_expert_families(Registry<Builder>& registry, Pipelines& pipelines);
 void add_attention_families(Registry<Builder>& registry, Pipelines& pipelines);
+void add_latent_families(Registry<Builder>& registry, Pipelines& pipelines);
 void add_row_families(Registry<Builder>& registry, Pipelines& pipelines);
 void add_reduce_families(Registry<Builder>& registry, Pipelines& pipelines);
 
@@ -16,6 +17,7 @@ inline void add_families(Registry<Builder>& registry, Pipelines& pipelines) {
   add_linear_families(registry, pipelines);
   add_expert_families(registry, pipelines);
   add_attention_families(registry, pipelines);
+  add_latent_families(registry, pipelines);
   add_row_families(registry, pipelines);
   add_reduce_families(registry, pipelines);
 }

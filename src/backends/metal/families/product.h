@@ -23,6 +23,10 @@ struct Product {
   DType x = DType::F32;
   DType out = DType::F32;
 
+  // For a batch whose matrices lie side by side in each row: the columns that each takes of x and of `out`.
+  int64_t x_head = 0;
+  int64_t out_head = 0;
+
   // With experts, the m tokens are picks.
   int64_t experts = 0;
   double experts_picked = 1;  // On average.

@@ -1,6 +1,7 @@
 #pragma once
 
-// What both attention kernels share. They read kFormat (of keys), kSecondFormat (of values), kKeyDim and kValueDim.
+// What both attention kernels share. They read kFormat (of keys), kSecondFormat (of values), kKeyDim, kValueDim
+// and kMode.
 //
 // The queries that read one KV head are packed into one list, row by row and head by head within a row, so that a
 // tile of them reads the cache once.
@@ -56,6 +57,12 @@ struct CacheRun {
 inline CacheRun cache_run(device const uchar* cache, long row, int format, int width) {
   const int row_bytes = int(format_row_bytes(format, width));
   return {cache + row * row_bytes, row_bytes, {format, width, false}};
+}
+
+inline CacheRun key_run(device const uchar* cache, long row) { return cache_run(cache, row, kFormat, kKeyDim); }
+
+inline CacheRun value_run(device const uchar* cache, long row) {
+  return cache_run(cache, row, kSecondFormat, kMode == kCacheLatent ? kKeyDim : kValueDim);
 }
 
 inline Sixteen load_cached(CacheRun run, int key, int group) {

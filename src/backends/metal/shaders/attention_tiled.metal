@@ -91,7 +91,7 @@ kernel void attention_tiled(constant AttentionArguments& args [[buffer(0)]],
     const long row = cache_row_at(args, sequence, pages, kv_head, start);
     const bool wanted = own_entry < entries && start < own_seen.end && start + kKeys > own_seen.begin;
 
-    stage_run(keys, true, cache_run(key_cache, row, kFormat, kKeyDim), 0, kKeyDim / 16, live, int(thread_index));
+    stage_run(keys, true, key_run(key_cache, row), 0, kKeyDim / 16, live, int(thread_index));
     Patch scores[4] = {};
     if (wanted) {
       UNROLLED(depth, held_patches, kHeldQueryPatches) add_scores(held[depth], keys, depth, lane, scores);
@@ -100,8 +100,7 @@ kernel void attention_tiled(constant AttentionArguments& args [[buffer(0)]],
       }
     }
 
-    stage_run(values, false, cache_run(value_cache, row, kSecondFormat, kValueDim), first_column / 16, columns / 16,
-              live, int(thread_index));
+    stage_run(values, false, value_run(value_cache, row), first_column / 16, columns / 16, live, int(thread_index));
     if (!wanted) continue;
     const float factor = weigh_scores(args, query.visible, start + patch_column(lane), softmax, scores);
     UNROLLED(c, columns / 8, 32) {

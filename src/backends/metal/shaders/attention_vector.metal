@@ -127,8 +127,7 @@ kernel void attention_vector(constant AttentionArguments& args [[buffer(0)]],
     if (live.begin >= live.end) continue;
     const long row = cache_row_at(args, sequence, pages, kv_head, start);
     float products[4];
-    multiply_keys(cache_run(key_cache, row, kFormat, kKeyDim), live, (threadgroup const Sixteen*)staged, lane,
-                  products);
+    multiply_keys(key_run(key_cache, row), live, (threadgroup const Sixteen*)staged, lane, products);
 
     simdgroup_barrier(mem_flags::mem_threadgroup);
     UNROLLED(q, kQueries, 4) {
@@ -140,7 +139,7 @@ kernel void attention_vector(constant AttentionArguments& args [[buffer(0)]],
       UNROLLED(i, 4, 4) states[q].sums.parts[i] *= factor;
     }
     simdgroup_barrier(mem_flags::mem_threadgroup);
-    add_values(cache_run(value_cache, row, kSecondFormat, kValueDim), live, weights, lane, states);
+    add_values(value_run(value_cache, row), live, weights, lane, states);
   }
 
   UNROLLED(q, kQueries, 4) {

@@ -117,7 +117,9 @@ struct ProductArguments {
   Axes x_batch;  // In bytes.
   Axes weight_batch;
   int64_t row_bytes[2];
+  int64_t x_row_bytes;
   int64_t out_stride;
+  int64_t out_batch_stride;
   int64_t gain_stride;  // 0 without gains.
   int32_t tokens;
   int32_t outputs;
@@ -169,11 +171,22 @@ struct RopeStoreArguments {
   int32_t has_gain[3];
   int32_t heads;
   int32_t kv_heads;
+  int32_t head_size;  // Of a query.
   int32_t pairs;
   int32_t adjacent;
   float magnitude;
   float epsilon;
 };
+
+// Copies the last `count` elements of each head.
+struct CopyEndsArguments {
+  int32_t x_head;
+  int32_t out_head;
+  int32_t count;
+};
+
+// A latent cache's values are the start of its keys.
+enum CacheMode { kCacheSeparate, kCacheLatent };
 
 // A SequenceSpan.
 struct Sequence {

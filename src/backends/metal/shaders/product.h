@@ -44,7 +44,6 @@ struct Product {
   device const float* gains;
   device const float* residual;
   device uchar* out;
-  long first_row;  // Of this matrix of the batch, in `out`.
 };
 
 inline bool has_group(thread const Term& term, int group) { return 16 * group < term.x.type.width; }
@@ -73,7 +72,7 @@ inline void store_result(constant ProductArguments& args,
                          float sum,
                          float second_sum) {
   if (entry >= product.tokens.count || output >= args.outputs) return;
-  const long row = product.first_row + token_at(product.tokens, entry);
+  const long row = token_at(product.tokens, entry);
   if (args.gain_stride > 0) {
     const float gain = product.gains[row * args.gain_stride + output];
     sum = gain == 0.0F ? 0.0F : sum * gain;

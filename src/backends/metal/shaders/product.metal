@@ -1,4 +1,4 @@
-// x W^T for Linear, Matmul and experts. This finds a threadgroup's operands, and kMode picks the way to multiply them.
+// x W^T for every operator that has one. This finds a threadgroup's operands, and kMode picks the way to multiply them.
 // With kRouted, a token is a pick and W is its expert's matrix.
 //
 // Grid: tiles of tokens, tiles of outputs, batch. Tokens come first, so that a wide step finds its weights in the
@@ -43,7 +43,7 @@ kernel void multiply_rows(constant ProductArguments& args [[buffer(0)]],
   const bool ragged = kRagged != 0;
   const long batch_bytes = offset_at(args.weight_batch, block.z);
   const long first_output = long(run.expert) * args.outputs;
-  const Matrix inputs = float_matrix(x + offset_at(args.x_batch, block.z), {kInputFormat, args.inputs, ragged});
+  const Matrix inputs = {x + offset_at(args.x_batch, block.z), args.x_row_bytes, {kInputFormat, args.inputs, ragged}};
   const Matrix first = {
       weights + batch_bytes + first_output * args.row_bytes[0], args.row_bytes[0], {kFormat, args.inputs, ragged}};
   const Matrix second = {
@@ -51,8 +51,8 @@ kernel void multiply_rows(constant ProductArguments& args [[buffer(0)]],
   const Side first_side = {{{inputs, first}, low_rank_term(narrow, up, kUpFormat, args.ranks[0])}, bias};
   const Side second_side = {{{inputs, second}, low_rank_term(second_narrow, second_up, kSecondUpFormat, args.ranks[1])},
                             second_bias};
-  const Product product = {{routes, run.first, run.count}, {first_side, second_side}, gains, residual, out,
-                           long(block.z) * args.tokens};
+  device uchar* own_out = out + block.z * args.out_batch_stride * element_bytes(kOutputFormat);
+  const Product product = {{routes, run.first, run.count}, {first_side, second_side}, gains, residual, own_out};
 
   if (kMode == kProductVector) {
     product_vector(args, product, join_team(block.y, thread_index, shared));
@@ -61,4 +61,15 @@ kernel void multiply_rows(constant ProductArguments& args [[buffer(0)]],
   } else {
     product_matrix(args, product, int(block.y) * kOutputs, shared, int(thread_index));
   }
+}
+
+// For the elements that HeadLinear passes through. A simdgroup owns one head of one row.
+kernel void copy_ends(constant CopyEndsArguments& args [[buffer(0)]],
+                      device const float* x [[buffer(1)]],
+                      device float* out [[buffer(2)]],
+                      uint head [[threadgroup_position_in_grid]],
+                      uint lane [[thread_index_in_threadgroup]]) {
+  device const float* source = x + (long(head) + 1) * args.x_head - args.count;
+  device float* target = out + (long(head) + 1) * args.out_head - args.count;
+  for (int i = int(lane); i < args.count; i += kSimdWidth) target[i] = source[i];
 }
