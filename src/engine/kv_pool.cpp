@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "core/log.h"
 #include "core/math.h"
+#include "ops/latent.h"
 
 namespace temper {
 namespace {
@@ -23,21 +25,27 @@ int64_t kv_page_bytes(const Model& model, KvTypes types) {
   int64_t bytes = 0;
   for (const Block& block : model.blocks) {
     const KvShape kv = block.mixer->kv_shape();
-    bytes +=
-        plane_page_bytes(types.keys, kv.heads, kv.key_dim) + plane_page_bytes(types.values, kv.heads, kv.value_dim);
+    bytes += plane_page_bytes(types.keys, kv.heads, kv.key_dim);
+    if (!kv.latent) bytes += plane_page_bytes(types.values, kv.heads, kv.value_dim);
   }
   return bytes;
 }
 
 KvPool::KvPool(const Model& model, Backend& backend, KvTypes types, int64_t pages) : pages_(pages) {
-  const auto add_plane = [&](DType dtype, int heads, int dim) {
-    planes_.push_back(
-        {backend.reserve(pages * plane_page_bytes(dtype, heads, dim)), dtype, {pages, heads, kPageTokens, dim}});
+  const auto add_plane = [&](DType dtype, int heads, int dim, int latent_dim) {
+    planes_.push_back({backend.reserve(pages * plane_page_bytes(dtype, heads, dim)),
+                       dtype,
+                       latent_dim,
+                       {pages, heads, kPageTokens, dim}});
   };
   for (const Block& block : model.blocks) {
     const KvShape kv = block.mixer->kv_shape();
-    add_plane(types.keys, kv.heads, kv.key_dim);
-    add_plane(types.values, kv.heads, kv.value_dim);
+    add_plane(types.keys, kv.heads, kv.key_dim, kv.latent ? kv.value_dim : 0);
+    if (!kv.latent) add_plane(types.values, kv.heads, kv.value_dim, 0);
+  }
+  if (planes_.size() == model.blocks.size() && types.values != types.keys && types.values != KvTypes{}.values) {
+    log_warning("this model's values are a view of its keys, so they are {} and not {}", name_of(types.keys),
+                name_of(types.values));
   }
   commit(1);
 }
@@ -54,7 +62,11 @@ void KvPool::commit(int64_t pages) {
 std::vector<KvCache> KvPool::bind(Plan& plan) const {
   const auto bound = [&](const Plane& plane) { return plan.bind(plane.buffer, 0, plane.dtype, plane.shape); };
   std::vector<KvCache> caches;
-  for (size_t i = 0; i < planes_.size(); i += 2) caches.push_back({bound(planes_[i]), bound(planes_[i + 1])});
+  for (auto plane = planes_.begin(); plane != planes_.end();) {
+    const Plane& keys = *plane++;
+    caches.push_back(keys.latent_dim > 0 ? latent_cache(bound(keys), keys.latent_dim)
+                                         : KvCache{bound(keys), bound(*plane++)});
+  }
   return caches;
 }
 

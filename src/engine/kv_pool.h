@@ -13,7 +13,8 @@ struct KvTypes {
   DType values = DType::F16;
 };
 
-// Of one page, over all layers. Throws if the model's heads are not whole blocks of these types.
+// Of one page, over all layers. Throws if the model's heads are not whole blocks of these types. A latent cache
+// has the type of the keys.
 int64_t kv_page_bytes(const Model& model, KvTypes types);
 
 // The KV cache's memory: addresses for the whole pool, backed as it fills.
@@ -29,10 +30,11 @@ class KvPool {
   struct Plane {
     std::shared_ptr<Buffer> buffer;
     DType dtype;
+    int latent_dim;  // Of the values that it also holds, or 0.
     Shape shape;
   };
 
-  std::vector<Plane> planes_;  // Each layer's keys, then its values.
+  std::vector<Plane> planes_;  // Each layer's keys, then its values unless the keys hold them.
   int64_t pages_;
   int64_t committed_pages_ = 0;
 };

@@ -7,6 +7,7 @@
 
 namespace temper {
 
+extern const Architecture kDeepSeek2;
 extern const Architecture kLlama;
 extern const Architecture kQwen2;
 extern const Architecture kQwen3;
@@ -14,7 +15,7 @@ extern const Architecture kQwen3Moe;
 
 namespace {
 
-constexpr std::array kArchitectures = {&kLlama, &kQwen2, &kQwen3, &kQwen3Moe};
+constexpr std::array kArchitectures = {&kLlama, &kQwen2, &kQwen3, &kQwen3Moe, &kDeepSeek2};
 
 void add_to_list(std::string& list, std::string_view name) { list.append(list.empty() ? "" : ", ").append(name); }
 

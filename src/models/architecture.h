@@ -23,6 +23,8 @@ struct Architecture {
   RopePairing gguf_pairing = RopePairing::Halves;
   // Turns whatever config.json says beyond the usual sizes into GGUF keys, or refuses it.
   void (*import_config)(FolderConfig& config) = nullptr;
+  // What a GGUF file holds in place of one of a folder's tensors, which already has its GGUF name.
+  std::vector<Weight> (*import_tensor)(const FolderConfig& config, const Weight& tensor) = nullptr;
   Model (*load)(Loader& loader) = nullptr;
 };
 

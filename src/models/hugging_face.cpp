@@ -1,6 +1,7 @@
 #include "models/hugging_face.h"
 
 #include <algorithm>
+#include <charconv>
 #include <nlohmann/json.hpp>
 #include <numbers>
 
@@ -27,6 +28,12 @@ constexpr Renaming kBlockModules[] = {{"input_layernorm", "attn_norm"},
                                       {"self_attn.o_proj", "attn_output"},
                                       {"self_attn.q_norm", "attn_q_norm"},
                                       {"self_attn.k_norm", "attn_k_norm"},
+                                      {"self_attn.q_a_proj", "attn_q_a"},
+                                      {"self_attn.q_a_layernorm", "attn_q_a_norm"},
+                                      {"self_attn.q_b_proj", "attn_q_b"},
+                                      {"self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa"},
+                                      {"self_attn.kv_a_layernorm", "attn_kv_a_norm"},
+                                      {"self_attn.kv_b_proj", "attn_kv_b"},
                                       {"post_attention_layernorm", "ffn_norm"},
                                       {"mlp.gate_proj", "ffn_gate"},
                                       {"mlp.up_proj", "ffn_up"},
@@ -157,6 +164,15 @@ void import_config(FolderConfig& config, std::vector<Weight>& tensors) {
   if (architecture.import_config) architecture.import_config(config);
 }
 
+// Some models end in blocks that serve only to draft further tokens, and that num_hidden_layers does not count.
+bool is_for_drafting(const FolderConfig& config, std::string_view name) {
+  constexpr std::string_view kLayers = "model.layers.";
+  int64_t layer = 0;
+  if (name.starts_with(kLayers)) std::from_chars(name.data() + kLayers.size(), name.data() + name.size(), layer);
+  const int64_t layers = config.size("num_hidden_layers");
+  return layer >= layers && layer - layers < config.json.find_int("num_nextn_predict_layers").value_or(0);
+}
+
 }  // namespace
 
 int64_t FolderConfig::size(std::string_view json_key, std::optional<int64_t> fallback) const {
@@ -204,10 +220,12 @@ Checkpoint import_folder(const std::string& folder) {
   }
   checkpoint.metadata = std::move(config.gguf);
 
+  const Architecture& architecture = architecture_of(checkpoint);
   bool has_head = config.json.find_bool("tie_word_embeddings").value_or(false);
   const int64_t vocabulary = config.size("vocab_size");
   for (const Weight& tensor : read_safetensors_folder(folder)) {
     if (tensor->name.ends_with("rotary_emb.inv_freq")) continue;  // Older checkpoints saved what the config implies.
+    if (is_for_drafting(config, tensor->name)) continue;
     if (const std::vector<Weight> pieces = expert_pieces(tensor); !pieces.empty()) {
       checkpoint.tensors.insert(checkpoint.tensors.end(), pieces.begin(), pieces.end());
       continue;
@@ -220,7 +238,9 @@ Checkpoint import_folder(const std::string& folder) {
     has_head |= name == "output.weight";
     auto renamed = std::make_shared<HostTensor>(*tensor);
     renamed->name = *name;
-    checkpoint.tensors.push_back(std::move(renamed));
+    const auto imported =
+        architecture.import_tensor ? architecture.import_tensor(config, renamed) : std::vector<Weight>{renamed};
+    checkpoint.tensors.insert(checkpoint.tensors.end(), imported.begin(), imported.end());
   }
   require(has_head, "cannot load {}: tensor 'lm_head.weight' is missing, and the embeddings are not tied", folder);
   return checkpoint;

@@ -1,6 +1,7 @@
 #include "models/loader.h"
 
 #include <array>
+#include <charconv>
 #include <cmath>
 
 #include "files/file_io.h"
@@ -115,6 +116,14 @@ Weight Loader::floats(std::string_view name, const Shape& shape) {
 
 Weight Loader::optional_vector(std::string_view name, int64_t length) {
   return has_tensor(name) ? vector(name, length) : nullptr;
+}
+
+void Loader::leave_blocks(int first, int count) {
+  for (const auto& [name, tensor] : tensors_) {
+    int layer = -1;
+    if (name.starts_with("blk.")) std::from_chars(name.data() + 4, name.data() + name.size(), layer);
+    if (layer >= first && layer - first < count) taken_.insert(tensor.get());
+  }
 }
 
 void Loader::refuse_leftovers() const {

@@ -34,11 +34,15 @@ class Loader {
   bool has_tensor(std::string_view name) const { return tensors_.contains(name); }
   int64_t rows_of(std::string_view name) const;
   Weight matrix(std::string_view name, int64_t outputs, int64_t inputs);  // In the checkpoint's own format.
+  const Weight& take(std::string_view name, const Shape& shape);          // Likewise, of any shape.
   Weight vector(std::string_view name, int64_t length);                   // As F32.
   Weight optional_vector(std::string_view name, int64_t length);
   Weight floats(std::string_view name, const Shape& shape);  // As F32.
   // A stack of [experts, outputs, inputs]: the tensor itself, or its pieces (see stacks.h).
   std::vector<Weight> slabs(std::string_view name, const Shape& shape);
+
+  // Excuses the tensors of `count` blocks from `first`, on which the logits do not depend.
+  void leave_blocks(int first, int count);
 
   // Throws for a tensor, an adapter's factors, or a key that changes the arithmetic, which was not asked for.
   void refuse_leftovers() const;
@@ -47,7 +51,6 @@ class Loader {
   std::string full_key(std::string_view key) const;
   std::string read_key(std::string_view key);
   const Weight& find(std::string_view name) const;
-  const Weight& take(std::string_view name, const Shape& shape);
 
   const Checkpoint& checkpoint_;
   std::string_view architecture_;

@@ -31,6 +31,7 @@ struct KvShape {
   int heads = 0;
   int key_dim = 0;
   int value_dim = 0;
+  bool latent = false;  // The values are the first elements of the keys, and take no room of their own.
 };
 
 struct RmsNorm {
