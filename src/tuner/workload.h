@@ -59,7 +59,7 @@ class Workload {
   // I32 [count], or [count, fields] for structs of 32-bit fields.
   template <class T>
   Value records(const std::vector<T>& items) {
-    constexpr int64_t kFields = sizeof(T) / sizeof(int32_t);
+    constexpr int64_t kFields = sizeof(T) / 4;
     return raw_input(DType::I32, kFields == 1 ? Shape{std::ssize(items)} : Shape{std::ssize(items), kFields},
                      std::as_bytes(std::span(items)));
   }
