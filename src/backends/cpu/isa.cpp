@@ -36,9 +36,8 @@ std::vector<const Kernels*> runnable_kernels() {
   const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
                           __builtin_cpu_supports("avx512vnni");
-  // The AVX-512 kernels have not been checked on hardware, so they come second and run only when named.
-  if (has_avx2) found.push_back(&avx2::kKernels);
   if (has_avx2 && has_avx512) found.push_back(&avx512::kKernels);
+  if (has_avx2) found.push_back(&avx2::kKernels);
 #elif defined(__aarch64__) && defined(__linux__)
   if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) found.push_back(&neon::kKernels);
 #elif defined(__aarch64__) && defined(__APPLE__)
