@@ -47,8 +47,7 @@ __global__ void __launch_bounds__(kProbeThreads) multiply(const ProbeParams p) {
     keep_in_registers(sums);
 #else
 #pragma unroll
-    for (int i = 0; i < 64; ++i)
-      mma(&sums[i % 16 * 4], left[i / 16], left[i % 4].pairs[i / 4 % 4], left[i % 4].pairs[0]);
+    for (int i = 0; i < 64; ++i) mma(&sums[i % 16 * 4], left[i / 16], right[lane_index()], right[lane_index() + 32]);
 #endif
   }
   float total = 0;
