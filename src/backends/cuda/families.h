@@ -11,5 +11,8 @@ void add_linear(Kernels& kernels, const Gpu& gpu);
 void add_rope_store(Kernels& kernels, const Gpu& gpu);
 void add_attention(Kernels& kernels, const Gpu& gpu);
 void add_sample(Kernels& kernels, const Gpu& gpu);
+void add_softmax(Kernels& kernels, const Gpu& gpu);
+void add_reduce(Kernels& kernels, const Gpu& gpu);
+void add_matmul(Kernels& kernels, const Gpu& gpu);
 
 }  // namespace temper::cuda

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "backends/cuda/kernel.h"
+#include "core/dtype.h"
+#include "ops/axis_map.h"
+
+namespace temper::cuda {
+
+struct MatmulOperand {
+  const void* data;
+  DType dtype;
+  int64_t elements;
+  AxisMap batch;
+};
+
+// Every grid has one dimension, which is the only one without a low limit: row tiles, then column tiles, then matrices.
+struct MatmulParams {
+  MatmulOperand a;
+  MatmulOperand b;
+  void* out;
+  DType out_dtype;
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  unsigned row_tiles;
+  unsigned column_tiles;
+};
+
+// A tile is one row by a column for each warp. `vectorized` needs k to be a multiple of 8.
+Kernel<MatmulParams> matmul_vector_kernel(DType b_dtype, bool vectorized);
+
+// These two multiply on tensor cores, so both operands have the same 16-bit type.
+constexpr int kSmallBatchColumns = 16;
+constexpr int kSmallBatchMaxWarps = 8;
+Kernel<MatmulParams> matmul_small_batch_kernel(DType dtype, int rows);  // 8, 16 or 32 rows; k is a multiple of 8.
+
+constexpr int kTiledColumns = 128;
+constexpr int kTiledDepth = 64;
+constexpr int kTiledStages = 3;
+constexpr int kTiledThreads = 256;
+Kernel<MatmulParams> matmul_tiled_kernel(DType dtype, int rows, bool aligned);  // 32, 64 or 128 rows.
+
+constexpr int kFloatTile = 64;
+constexpr int kFloatThreads = 256;
+Kernel<MatmulParams> matmul_float_kernel();
+
+// Copies rows into another type, each padded with zeros to `target_width`. Grid: a thread for every 8 elements.
+struct ConvertParams {
+  const void* source;
+  void* target;
+  DType source_dtype;
+  DType target_dtype;
+  int64_t rows;
+  int64_t width;
+  int64_t target_width;  // A multiple of 8.
+};
+
+Kernel<ConvertParams> convert_kernel();
+
+}  // namespace temper::cuda
