@@ -19,8 +19,8 @@ class CudaBackend final : public Backend {
         resources_(std::make_shared<const Gpu>(std::stoi(device.id.substr(kIdPrefix.size())), options.pose_as)),
         kernels_(device.id) {
     if (!options.pose_as.empty()) device_.family = options.pose_as;
-    for (const auto add : {add_gather, add_norm, add_linear, add_rope_store, add_attention, add_sample, add_softmax,
-                           add_reduce, add_matmul}) {
+    for (const auto add : {add_gather, add_norm, add_linear, add_rope_store, add_attention, add_latent, add_sample,
+                           add_softmax, add_reduce, add_matmul}) {
       add(kernels_, *resources_.gpu);
     }
   }

@@ -29,7 +29,7 @@ struct Resources {
 };
 
 // The orders in which constants are kept on the device.
-enum class WeightLayout { AsInFile, Tiles, InterleavedTiles, AdapterDown };
+enum class WeightLayout { AsInFile, Tiles, InterleavedTiles, AdapterDown, Halves };
 
 // Turns one plan into a CUDA graph. Launchers ask it for addresses, and record their kernels in order.
 class Builder {

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/rows/norm.h"
 #include "ops/attention.h"
+#include "ops/latent.h"
 #include "ops/linear.h"
 #include "ops/rope_store.h"
 
@@ -15,6 +16,11 @@ std::vector<Value> half_operands(const Op& op) {
   if (op.is<Norm>()) return {op.as<Norm>().out};
   if (op.is<Linear>()) return {op.as<Linear>().x, op.as<Linear>().out};
   if (op.is<Attention>()) return {op.as<Attention>().queries, op.as<Attention>().out};
+  if (op.is<HeadLinear>()) return {op.as<HeadLinear>().x, op.as<HeadLinear>().out};
+  if (op.is<LatentStore>()) {
+    const auto& store = op.as<LatentStore>();
+    return {store.queries, store.entries, store.out};
+  }
   if (op.is<RopeStore>()) {
     const auto& rope = op.as<RopeStore>();
     return {rope.queries, rope.keys, rope.values, rope.out};

@@ -1,4 +1,4 @@
-// Launches and prices the kernels of vector_kernel.cu and wgmma_kernel.cu.
+// Launches and prices the kernels of vector_kernel.cu, wgmma_kernel.cu and latent/attention_kernel.cu.
 
 #include "ops/attention.h"
 
@@ -8,6 +8,7 @@
 
 #include "backends/cuda/attention/cache.h"
 #include "backends/cuda/families.h"
+#include "backends/cuda/latent/params.h"
 #include "core/math.h"
 
 namespace temper::cuda {
@@ -30,12 +31,14 @@ double full_sequences(const Attention& op) {
 }
 
 AttentionParams attention_params(Builder& builder, const Attention& op, int stages) {
-  if (op.cache.is_latent()) throw Unsupported("CUDA has no attention on a latent cache");
   if (!(op.scale > 0)) throw Unsupported("attention: on CUDA the scale must be positive");
+  const Slabs keys = op.cache.is_latent() ? latent_slabs(builder, op.cache) : slabs_of(builder, op.cache.keys);
+  Slabs latents = keys;
+  latents.head_size = op.cache.value_dim();
   return {.queries = builder.half_activations(op.queries),
           .out = builder.activations(op.out),
-          .keys = slabs_of(builder, op.cache.keys),
-          .values = slabs_of(builder, op.cache.values),
+          .keys = keys,
+          .values = op.cache.is_latent() ? latents : slabs_of(builder, op.cache.values),
           .sequences = builder.address<Sequence>(op.batch.sequences),
           .pages = builder.address<int32_t>(op.batch.pages),
           .sinks = builder.address<float>(op.sinks),
@@ -79,6 +82,7 @@ bool vector_legal(const Gpu& gpu, const Op& op, const Config& config) {
   const auto& attention = op.as<Attention>();
   const VectorLaunch launch(attention, config);
   const bool split = config[0] != 0;
+  if (attention.cache.is_latent()) return false;
   if (op.is_decode() ? !split : split && launch.parts * attention.cache.value_dim() * 4 > kMaxPromptPartialBytes)
     return false;
   if (launch.warps < 4 || launch.warps > kVectorMaxWarps) return false;
@@ -134,7 +138,8 @@ int wgmma_shared_bytes(const Attention& op, const Config& config) {
 }
 
 bool wgmma_legal(const Gpu& gpu, const Op& op, const Config& config) {
-  return !op.is_decode() && wgmma_shared_bytes(op.as<Attention>(), config) <= gpu.shared_bytes;
+  const auto& attention = op.as<Attention>();
+  return !op.is_decode() && !attention.cache.is_latent() && wgmma_shared_bytes(attention, config) <= gpu.shared_bytes;
 }
 
 double wgmma_estimate(const Gpu& gpu, const Op& op, const Config& config) {
@@ -159,6 +164,74 @@ void wgmma_record(Builder& builder, const Op& op, const Config& config) {
   });
 }
 
+struct LatentLaunch {
+  LatentLaunch(const Attention& op, const Config& config)
+      : split(config[0] != 0),
+        queries(config[1]),
+        stages(config[2]),
+        splits(split ? split_of_page(static_cast<int>(page_count(op)) - 1) + 1 : 1),
+        query_blocks(ceil_div(sequence_queries(op), queries)),
+        parts(splits > 1 ? op.queries.rows() * op.heads() * splits : 0),
+        shared_bytes(latent_exchange_bytes(queries) + stages * slab_bytes(op.cache.keys)) {}
+
+  int64_t partial_bytes() const { return parts * kLatentSize * 4; }
+
+  bool split;
+  int queries;
+  int stages;
+  int splits;
+  int64_t query_blocks;
+  int64_t parts;
+  int shared_bytes;
+};
+
+bool latent_legal(const Gpu& gpu, const Op& op, const Config& config) {
+  const auto& attention = op.as<Attention>();
+  const LatentLaunch launch(attention, config);
+  if (!attention.cache.is_latent()) return false;
+  if (op.is_decode() ? !launch.split : launch.partial_bytes() > kMaxPromptPartialBytes) return false;
+  if (launch.queries > kQueryTile && sequence_queries(attention) <= launch.queries / 2) return false;
+  return launch.shared_bytes + kStaticSharedBytes <= gpu.shared_bytes;
+}
+
+// One block runs on a multiprocessor at a time, so the launch takes at least as long as its longest split.
+double latent_estimate(const Gpu& gpu, const Op& op, const Config& config) {
+  const auto& attention = op.as<Attention>();
+  const LatentLaunch launch(attention, config);
+  const auto pages = static_cast<double>(page_count(attention));
+  const double walks = full_sequences(attention) * static_cast<double>(launch.query_blocks);
+  const double copy_us = slab_bytes(attention.cache.keys) / 90e3;
+  const double work_us = 1.0 + 0.055 * launch.queries;
+  const double page_us = launch.stages == 1 ? work_us + copy_us + 0.7 : std::max(work_us, copy_us);
+  const double longest =
+      launch.split ? std::min<double>(pages, split_first_page(launch.splits) - split_first_page(launch.splits - 1))
+                   : pages;
+  const double all_us = walks * (pages * page_us + 3 * launch.splits) / gpu.multiprocessors;
+  const double merge_us =
+      launch.splits > 1 ? 3 + 2 * static_cast<double>(launch.partial_bytes()) / gpu.bytes_per_us : 0;
+  const double blocks_us = std::max(3 + longest * page_us, all_us);
+  return std::max(blocks_us, attention.cost().bytes / (0.9 * gpu.bytes_per_us)) + 0.1 * blocks_us + merge_us;
+}
+
+void latent_record(Builder& builder, const Op& op, const Config& config) {
+  const auto& attention = op.as<Attention>();
+  const LatentLaunch launch(attention, config);
+  VectorParams params{.attention = attention_params(builder, attention, launch.stages), .splits = launch.splits};
+  if (launch.splits > 1) {
+    params.partial_values = builder.workspace<float>(launch.parts * kLatentSize);
+    params.partial_stats = builder.workspace<float2>(launch.parts);
+  }
+  for_each_sequence_run(attention, [&](int64_t first, int64_t count) {
+    VectorParams run = params;
+    run.attention.sequences += first;
+    builder.launch(latent_attention_kernel(launch.queries),
+                   {blocks(launch.query_blocks, launch.splits, count), kLatentWarps * kWarpLanes, launch.shared_bytes},
+                   run);
+    if (launch.splits == 1) return;
+    builder.launch(merge_splits_kernel(), {blocks(sequence_queries(attention), 1, count), kMergeThreads}, run);
+  });
+}
+
 }  // namespace
 
 void add_attention(Kernels& kernels, const Gpu& gpu) {
@@ -168,6 +241,12 @@ void add_attention(Kernels& kernels, const Gpu& gpu) {
                .legal = std::bind_front(vector_legal, std::cref(gpu)),
                .estimate = std::bind_front(vector_estimate, std::cref(gpu))},
               vector_record);
+  kernels.add({.op = Attention::kName,
+               .name = "latent",
+               .parameters = {{"split", {1, 0}}, {"queries", {16, 32}}, {"stages", {1, 2}}},
+               .legal = std::bind_front(latent_legal, std::cref(gpu)),
+               .estimate = std::bind_front(latent_estimate, std::cref(gpu))},
+              latent_record);
   if (!gpu.hopper) return;
   kernels.add({.op = Attention::kName,
                .name = "wgmma",

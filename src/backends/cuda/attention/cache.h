@@ -13,5 +13,6 @@ int slab_bytes(const Value& keys_or_values);
 
 // Throws Unsupported, with the types and head sizes that CUDA does take.
 Slabs slabs_of(Builder& builder, const Value& keys_or_values);
+Slabs latent_slabs(Builder& builder, const KvCache& cache);
 
 }  // namespace temper::cuda
