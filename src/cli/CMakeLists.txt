@@ -11,4 +11,5 @@ endforeach()
 target_link_libraries(temper PRIVATE CLI11::CLI11 PkgConfig::EDIT nlohmann_json::nlohmann_json)
 set_target_properties(temper PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS TEMPER_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(parser.cpp PROPERTIES COMPILE_OPTIONS -O0)  # It runs once, and is slow to optimise.
+set_source_files_properties(parser.cpp tune_files.cpp tune_measure.cpp PROPERTIES
+                            COMPILE_OPTIONS -O0)  # They run once, and are slow to optimise.

@@ -27,11 +27,22 @@ std::map<std::string_view, Entry>& commands() {
 
 std::string overview() {
   std::string text = "Usage: temper COMMAND [FLAGS]\n\n";
-  for (const auto& [name, entry] : commands()) text += fmt::format("  {:<12}{}\n", name, entry.summary);
+  for (const auto& [name, entry] : commands()) text += fmt::format("  {:<13}{}\n", name, entry.summary);
   return text + "\n`temper COMMAND --help` lists a command's flags.\n";
 }
 
-int dispatch(const std::string& name, const std::vector<std::string>& arguments) {
+// Whether some commands are this word and one more, as "tune sweep" is.
+bool is_group(const std::string& name) {
+  const auto next = commands().lower_bound(name + ' ');
+  return next != commands().end() && next->first.starts_with(name + ' ');
+}
+
+int dispatch(std::string name, std::vector<std::string> arguments) {
+  if (is_group(name)) {
+    if (arguments.empty()) throw UsageError(fmt::format("'{}' needs a second word; see temper --help", name));
+    name = arguments[0].starts_with('-') && arguments.size() == 1 ? arguments[0] : name + ' ' + arguments[0];
+    arguments.erase(arguments.begin());
+  }
   if (name == "-h" || name == "--help" || name == "--version") {
     write_output(name == "--version" ? "temper " TEMPER_VERSION "\n" : overview());
     return 0;

@@ -101,6 +101,7 @@ bool parse_flags(std::string_view command, std::string_view summary, const Flags
                                     names, [&flag] { assign(flag, ""); }, help)
                               : app.add_option(names, CLI::callback_t(assign_all), help)->option_text(flag.value_name);
     if (names.starts_with('-') && !flag.value_name.empty()) option->take_all();
+    if (flag.value_name.ends_with("...")) option->expected(1, -1)->allow_extra_args();
     option->required(flag.is_required);
     formatter->names[option] = flag.names;
   }

@@ -6,6 +6,7 @@
 #include "tuner/cases/experts.h"
 #include "tuner/cases/latent.h"
 #include "tuner/cases/suites.h"
+#include "tuner/title_filter.h"
 
 namespace temper {
 namespace {
@@ -45,16 +46,6 @@ std::vector<std::string> split(const std::string& text, char separator) {
   return parts;
 }
 
-// A word that sets a size, such as "rows=1", must match whole: it should not find "rows=16".
-bool matches(const std::string& title, const std::string& text) {
-  const std::string padded = ' ' + title + ' ';
-  const auto has = [&](const std::string& word) {
-    return padded.find(word.find('=') < word.size() - 1 ? ' ' + word + ' ' : word) != std::string::npos;
-  };
-  return std::ranges::any_of(split(text, ','),
-                             [&](const std::string& words) { return std::ranges::all_of(split(words, ' '), has); });
-}
-
 Cases collect(const CaseFilter& filter, void (*Suite::*add)(Cases&)) {
   Cases cases;
   std::string known;
@@ -63,13 +54,24 @@ Cases collect(const CaseFilter& filter, void (*Suite::*add)(Cases&)) {
     known += fmt::format("{}{}", known.empty() ? "" : ", ", suite.op);
   }
   require(!cases.empty(), "there is no operator '{}'; there are {}", filter.op, known);
-  std::erase_if(cases,
-                [&](const Case& one) { return (filter.quick && !one.quick) || !matches(one.title(), filter.text); });
+  std::erase_if(cases, [&](const Case& one) {
+    return (filter.quick && !one.quick) || !matches_filter(one.title(), filter.text);
+  });
   require(!cases.empty(), "no case matches '{}'", filter.text);
   return cases;
 }
 
 }  // namespace
+
+// A word that sets a size, such as "rows=1", must match whole: it should not find "rows=16".
+bool matches_filter(const std::string& title, const std::string& text) {
+  const std::string padded = ' ' + title + ' ';
+  const auto has = [&](const std::string& word) {
+    return padded.find(word.find('=') < word.size() - 1 ? ' ' + word + ' ' : word) != std::string::npos;
+  };
+  return std::ranges::any_of(split(text, ','),
+                             [&](const std::string& words) { return std::ranges::all_of(split(words, ' '), has); });
+}
 
 std::string Case::title() const { return fmt::format("{} {}", op, name); }
 

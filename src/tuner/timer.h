@@ -33,8 +33,10 @@ class Timer {
   Timing time_default(const Case& source);
   std::vector<Timing> time_all(const Case& source);
 
- private:
+  // Enough copies of the case to defeat the caches. Its operands are lent until the next call.
   Plan repeated(const Case& source);
+
+ private:
   Timing time_default(const Plan& plan);
   double seconds_each(const Plan& plan, Selector& selector);
 

@@ -1,8 +1,9 @@
+#include "tuner/cases/attention.h"
+
 #include <algorithm>
 #include <cmath>
 
 #include "ops/latent.h"
-#include "tuner/cases/suites.h"
 
 namespace temper {
 namespace {
@@ -69,7 +70,7 @@ Tolerance tolerance_of(const Attention& op, const AttentionSpec& spec, int64_t r
   };
 }
 
-void record(Workload& workload, const AttentionSpec& spec) {
+void record(Workload& workload, const AttentionSpec& spec, int64_t max_kv_length = 0) {
   const PagedCache paged(workload, spec.shape, spec.sequences, spec.unused_pages);
   if (!workload.is_timed()) fill_cache(workload, paged, spec);
   const float scale = 1 / std::sqrt(static_cast<float>(spec.shape.key_dim));
@@ -80,6 +81,7 @@ void record(Workload& workload, const AttentionSpec& spec) {
                .window = spec.window,
                .softcap = spec.softcap,
                .sinks = spec.sinks ? workload.constant(workload.random().bell(spec.shape.heads, 3)) : Value{}};
+  op.batch.max_kv_length = std::max(op.batch.max_kv_length, max_kv_length);
   const Value whole = workload.add_checked(op);
   workload.allow(whole, tolerance_of(op, spec, paged.rows()));
   if (!workload.wants_twins() || op.queries.rows() == 1) return;
@@ -235,6 +237,12 @@ Case make_case(const AttentionSpec& spec) {
           .row_kind = spec.row_kind,
           .record = [spec](Workload& workload) { record(workload, spec); },
           .quick = work <= 4'000'000 && spec.unused_pages == 0};
+}
+
+Case make_case(const BoundedAttentionSpec& bounded) {
+  Case made = make_case(bounded.spec);
+  made.record = [bounded](Workload& workload) { record(workload, bounded.spec, bounded.max_kv_length); };
+  return made;
 }
 
 void add_attention_checks(Cases& cases) {

@@ -1,0 +1,267 @@
+#include "tuner/grid.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ops/experts.h"
+#include "ops/linear.h"
+#include "tuner/cases/attention.h"
+#include "tuner/cases/experts.h"
+#include "tuner/title_filter.h"
+
+namespace temper::tune {
+namespace {
+
+using enum DType;
+using Sizes = std::vector<int>;
+using Walks = std::vector<Walk>;
+
+constexpr int kMaxCachedPositions = 1 << 17;
+constexpr int64_t kVocabularyOutputs = 1 << 15;  // A product this wide gives logits, which few prompt rows need.
+
+std::string without_word(std::string title, std::string_view key) {
+  const size_t at = title.find(fmt::format(" {}=", key));
+  return at == std::string::npos ? title : title.erase(at, title.find(' ', at + 1) - at);
+}
+
+// `make` gives the specification for a size. The title is that of the cases, less the word that holds `varying`.
+template <class Make>
+Walk& add_walk(Walks& walks, std::string_view axis, const Sizes& sizes, const Make& make,
+               std::string_view varying = {}) {
+  Walk walk{.axis = std::string(axis)};
+  for (const int size : sizes) walk.stops.push_back({size, make_case(make(size))});
+  walk.title = without_word(walk.stops.front().source.title(), varying.empty() ? axis : varying);
+  return walks.emplace_back(std::move(walk));
+}
+
+template <class Spec>
+void add_rows_walk(Walks& walks, Spec spec, RowKind row_kind, const Sizes& rows) {
+  spec.row_kind = row_kind;
+  add_walk(walks, "rows", rows, [&](int count) {
+    spec.rows = count;
+    return spec;
+  });
+}
+
+// The engine compiles a plan for a bound on the depth, and runs it at any depth up to that.
+int engine_kv_bound(int depth) {
+  int bound = 1024;
+  while (bound < depth) bound *= 4;
+  return bound;
+}
+
+void add_depth_walk(Walks& walks, AttentionSpec spec, int sequences, int rows, Sizes depths) {
+  std::erase_if(depths, [&](int depth) { return depth < rows || depth * sequences > kMaxCachedPositions; });
+  const auto at_depth = [&](int depth) {
+    spec.sequences.assign(sequences, {rows, depth});
+    return BoundedAttentionSpec{spec, engine_kv_bound(depth)};
+  };
+  add_walk(walks, "depth", depths, at_depth, "batch").title += fmt::format(" sequences={} rows={}", sequences, rows);
+}
+
+// The operators of one or more models, without their widths.
+struct Shapes {
+  std::vector<LinearSpec> linears;
+  std::vector<ExpertsSpec> experts;
+  std::vector<AttentionSpec> attentions;
+
+  void add(const Op& op) {
+    if (op.is<Linear>()) {
+      const auto& linear = op.as<Linear>();
+      LinearSpec spec{.inputs = linear.x.columns(), .gated = linear.gated, .residual = bool(linear.residual)};
+      for (const Projection& one : linear.projections) {
+        spec.matrices.push_back({one.weight.dtype, one.weight.rows(), one.rank()});
+        spec.bias |= bool(one.bias);
+      }
+      linears.push_back(spec);
+    } else if (op.is<Attention>()) {
+      const auto& attention = op.as<Attention>();
+      const KvCache& cache = attention.cache;
+      attentions.push_back({.shape = {attention.heads(), cache.kv_heads(), cache.key_dim(), cache.value_dim(),
+                                      cache.keys.dtype, cache.values.dtype, cache.is_latent()},
+                            .window = attention.window,
+                            .softcap = attention.softcap});
+    } else if (op.is<ExpertsUp>()) {
+      add_experts(ExpertsSpec::Product::Up, op.as<ExpertsUp>().up, op.as<ExpertsUp>().picks);
+    } else if (op.is<ExpertsDown>()) {
+      add_experts(ExpertsSpec::Product::Down, op.as<ExpertsDown>().down, op.as<ExpertsDown>().picks);
+    }
+  }
+
+  void add_experts(ExpertsSpec::Product product, const ExpertMatrices& matrices, const Value& picks) {
+    experts.push_back({.product = product,
+                       .format = matrices.dtype(),
+                       .used = static_cast<int>(picks.columns()),
+                       .experts = static_cast<int>(matrices.count()),
+                       .outputs = matrices.outputs(),
+                       .inputs = matrices.inputs()});
+  }
+
+  // A mix keeps some layers' values and down projections in a finer format, and others' not.
+  void add(const ReferenceModel& model) {
+    const int64_t queries = int64_t{model.attention.heads} * model.attention.key_dim;
+    const int64_t keys = int64_t{model.attention.kv_heads} * model.attention.key_dim;
+    const DType format = model.format;
+    linears.push_back(
+        {.matrices = {{format, model.hidden}, {format, model.hidden}}, .inputs = model.width, .gated = true});
+    for (const DType finer : {format, model.sensitive_format}) {
+      linears.push_back({.matrices = {{finer, model.width}}, .inputs = model.hidden, .residual = true});
+      linears.push_back({.matrices = {{format, queries}, {format, keys}, {finer, keys}}, .inputs = model.width});
+    }
+    linears.push_back({.matrices = {{format, model.width}}, .inputs = queries, .residual = true});
+    linears.push_back({.matrices = {{model.sensitive_format, model.vocabulary}}, .inputs = model.width});
+    for (const DType type : {F16, Q4_0, Q8_0}) {
+      HeadShape& shape = attentions.emplace_back(AttentionSpec{.shape = model.attention}).shape;
+      shape.key_type = shape.value_type = type;
+    }
+  }
+
+  void add_decode_walks(Walks& walks, bool quick) const {
+    const Sizes rows = quick ? Sizes{1, 4} : Sizes{1, 2, 4, 8, 16, 32, 64};
+    for (const LinearSpec& spec : linears) add_rows_walk(walks, spec, RowKind::Decode, rows);
+    for (const ExpertsSpec& spec : experts) add_rows_walk(walks, spec, RowKind::Decode, rows);
+    for (AttentionSpec spec : attentions) {
+      spec.row_kind = RowKind::Decode;
+      // Two depths under each bound, since one kernel must serve both.
+      add_depth_walk(walks, spec, 1, 1, quick ? Sizes{256} : Sizes{256, 1024, 2048, 4096, 8192, 16384, 32768, 65536});
+      if (quick) continue;
+      add_depth_walk(walks, spec, 1, 8, {256, 1024, 2048, 4096, 8192, 16384});
+      for (const int sequences : {8, 32}) add_depth_walk(walks, spec, sequences, 1, {256, 1024, 2048, 4096});
+    }
+  }
+
+  void add_prompt_walks(Walks& walks, bool quick) const {
+    const Sizes rows = quick ? Sizes{32} : Sizes{16, 32, 64, 128, 256, 384, 512, 768, 1024};
+    for (const LinearSpec& spec : linears) {
+      if (spec.matrices.front().outputs < kVocabularyOutputs) add_rows_walk(walks, spec, RowKind::Prompt, rows);
+    }
+    for (const ExpertsSpec& spec : experts) add_rows_walk(walks, spec, RowKind::Prompt, rows);
+    for (const AttentionSpec& spec : attentions) {
+      for (const int count : quick ? Sizes{32} : Sizes{64, 512}) {
+        add_depth_walk(walks, spec, 1, count, quick ? Sizes{256} : Sizes{count, 1024, 2048, 4096});
+      }
+    }
+  }
+};
+
+void add_softmax_walk(Walks& walks, DType dtype, int64_t rows, const Sizes& widths) {
+  add_walk(walks, "width", widths, [&](int width) { return SoftmaxSpec{dtype, rows, width}; });
+}
+
+void add_reduce_walk(Walks& walks, DType dtype, int64_t results, bool contiguous, const Sizes& lengths) {
+  const auto of_length = [&](int length) {
+    return ReduceSpec{
+        ReduceKind::Sum, dtype, contiguous ? Shape{results, length} : Shape{length, results}, {contiguous ? 1 : 0}};
+  };
+  add_walk(walks, "length", lengths, of_length, "shape").title += fmt::format(" results={}", results);
+}
+
+void add_matmul_walk(Walks& walks, int64_t m, int64_t n, const Sizes& inner) {
+  add_walk(walks, "k", inner, [&](int k) { return MatmulSpec{F16, F16, F16, m, n, k}; });
+}
+
+// Drops repeats too: most layers of a model are alike.
+Walks filtered(Walks walks, const CaseFilter& filter) {
+  std::set<std::string> seen;
+  for (Walk& walk : walks) {
+    std::erase_if(walk.stops, [&](const Walk::Stop& stop) {
+      const std::string title = fmt::format("{} {}={}", walk.title, walk.axis, stop.size);
+      return (!filter.op.empty() && filter.op != stop.source.op) || !matches_filter(title, filter.text) ||
+             !seen.insert(title).second;
+    });
+  }
+  std::erase_if(walks, [](const Walk& walk) { return walk.stops.empty(); });
+  require(!walks.empty(), "no problem matches the operator '{}' and the filter '{}'", filter.op, filter.text);
+  return walks;
+}
+
+}  // namespace
+
+Walks sweep_walks(const CaseFilter& filter) {
+  Walks walks;
+  if (filter.quick) {
+    const Shapes small{.linears = {{.matrices = {{Q4_K, 64}}, .inputs = 256}},
+                       .attentions = {{.shape = {2, 1, 64, 64}}}};
+    small.add_decode_walks(walks, true);
+    small.add_prompt_walks(walks, true);
+    add_softmax_walk(walks, F32, 8, {256, 1024});
+    return filtered(std::move(walks), filter);
+  }
+  const auto add_models = [&](std::span<const ReferenceModel> models) {
+    Shapes shapes;
+    for (const ReferenceModel& model : models) shapes.add(model);
+    shapes.add_decode_walks(walks, false);
+    shapes.add_prompt_walks(walks, false);
+  };
+  add_models(kReferenceModels);
+  for (const DType dtype : {F16, F32}) {
+    for (const int64_t rows : {1, 64, 4096}) {
+      const Sizes lengths = rows < 4096 ? Sizes{1024, 8192, 32768, 131072} : Sizes{32, 128, 1024, 4096, 8192};
+      add_softmax_walk(walks, dtype, rows, lengths);
+      add_reduce_walk(walks, dtype, rows, true, lengths);
+      if (rows > 1) add_reduce_walk(walks, dtype, rows, false, lengths);
+    }
+  }
+  for (const int64_t m : {1, 16, 512}) add_matmul_walk(walks, m, 4096, {32, 128, 1024, 4096});
+  add_models(std::array{
+      ReferenceModel{2048, 8192, 128256, {32, 8, 64, 64}, false, Q4_K, Q6_K},     // Llama-3.2-1B
+      ReferenceModel{1024, 3072, 151936, {16, 8, 128, 128}, true, Q8_0, Q8_0},    // Qwen3-0.6B
+      ReferenceModel{4096, 14336, 128256, {32, 8, 128, 128}, false, Q8_0, Q8_0},  // Llama-3.1-8B
+      ReferenceModel{4096, 14336, 128256, {32, 8, 128, 128}, false, Q4_0, Q4_0},
+      ReferenceModel{4096, 14336, 128256, {32, 8, 128, 128}, false, F16, F16},
+  });
+  return filtered(std::move(walks), filter);
+}
+
+Walks model_walks(std::span<const Op> ops, const CaseFilter& filter) {
+  Shapes shapes;
+  for (const Op& op : ops) shapes.add(op);
+  Walks walks;
+  shapes.add_decode_walks(walks, filter.quick);
+  shapes.add_prompt_walks(walks, filter.quick);
+  return filtered(std::move(walks), filter);
+}
+
+// Sizes lie on both sides of the powers of two, where kernels change.
+Walks cliff_walks(const CaseFilter& filter) {
+  const bool quick = filter.quick;
+  const auto sizes = [&](Sizes few, const Sizes& more) {
+    if (!quick) few.insert(few.end(), more.begin(), more.end());
+    std::ranges::sort(few);
+    return few;
+  };
+  const int64_t width = quick ? 1024 : 4096;
+  Walks walks;
+  for (const DType format : quick ? std::vector{Q4_K} : std::vector{Q4_K, Q8_0, F16}) {
+    const LinearSpec square{.matrices = {{format, width}}, .inputs = width};
+    add_rows_walk(walks, square, RowKind::Decode, sizes({1, 2, 3, 4, 8, 9, 16, 17, 32}, {5, 7, 15, 24, 31, 33, 64}));
+    add_rows_walk(walks, square, RowKind::Prompt, sizes({8, 16, 33, 64, 128}, {1, 17, 32, 65, 129, 256, 257, 512}));
+  }
+  for (const auto& [row_kind, rows] : {std::pair(RowKind::Decode, 1), std::pair(RowKind::Prompt, 128)}) {
+    LinearSpec spec{.row_kind = row_kind, .matrices = {{F16, width}}, .rows = rows};
+    add_walk(walks, "inputs", sizes({32, 64, 96, 128, 256, 576, 1024}, {192, 512, 1056, 2048, 4096}), [&](int inputs) {
+      spec.inputs = inputs;
+      return spec;
+    });
+    spec.inputs = width;
+    spec.matrices = {{Q4_K, width}};
+    add_walk(walks, "rank", sizes({8, 16, 32, 64}, {1, 4, 24, 48, 128}), [&](int rank) {
+      spec.matrices.front().rank = rank;
+      return spec;
+    });
+  }
+  for (const DType type : quick ? std::vector{F16} : std::vector{F16, Q8_0, Q4_0}) {
+    for (const int rows : {1, 8}) {
+      add_depth_walk(walks, {.row_kind = RowKind::Decode, .shape = {32, 8, 128, 128, type, type}}, 1, rows,
+                     sizes({64, 256, 1024, 1025, 2048}, {65, 512, 4096, 4097, 8192, 16384, 16385, 32768}));
+    }
+  }
+  const Sizes lengths = sizes({32, 100, 128, 1000, 1024, 1025, 4096}, {33, 256, 2048, 4097, 8192, 32768, 32769, 65536});
+  add_softmax_walk(walks, F32, 256, lengths);
+  add_reduce_walk(walks, F32, 256, true, lengths);
+  add_reduce_walk(walks, F32, 256, false, lengths);
+  add_matmul_walk(walks, width / 4, width, sizes({16, 32, 64, 128}, {8, 33, 48, 256, 512}));
+  return filtered(std::move(walks), filter);
+}
+
+}  // namespace temper::tune
