@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "dispatch/tuned_selector.h"
+#include "ops/linear.h"
 #include "ops/plan.h"
 #include "ops/softmax.h"
 #include "support/errors.h"
@@ -100,6 +101,31 @@ TEST_F(TunedSelectorTest, SetsAsideWhatItCannotUse) {
                                                         {"temper-table 1 other\n", "it is for other"}}) {
     EXPECT_THAT(choose({table}), testing::AllOf(HasSubstr("k(tile=1) [cost model]warning: "), HasSubstr(cause)));
   }
+}
+
+// With a stand-in for the kernel that the row names, so that it needs no GPU.
+TEST(BuiltInTable, ComesAfterTheUsersAndBeforeTheCostModel) {
+  EXPECT_EQ(built_in_table_text("toy"), "");
+  const TuningTable table = TuningTable::parse(built_in_table_text("sm_90"));
+  const auto row = std::ranges::find_if(
+      table.rows(), [](const auto& one) { return one.region.op == "linear" && one.region.traits == "F16"; });
+  ASSERT_NE(row, table.rows().end());
+  KernelFamily family{.op = "linear", .name = row->choice.family, .version = row->version};
+  for (const auto& [name, value] : row->choice.parameters) family.parameters.push_back({name, {value}});
+  const std::vector<SizeRange>& sizes = row->region.sizes;
+  const Op op(Linear{.x = {.shape = {sizes[0].high, sizes[2].high}},
+                     .projections = {{.weight = {.dtype = DType::F16, .shape = {sizes[1].high, sizes[2].high}}}}},
+              row->region.row_kind);
+  const auto source = [&](bool with_own) {
+    TunedSelector selector("sm_90");
+    if (with_own) selector.add_user_table("mine", table.str());
+    selector.add_built_in_table();
+    return selector.select(op, std::vector<const KernelFamily*>{&family}).value().source;
+  };
+  EXPECT_EQ(source(true), "user table");
+  EXPECT_EQ(source(false), "built-in table");
+  ++family.version;
+  EXPECT_EQ(source(false), "cost model");
 }
 
 }  // namespace
