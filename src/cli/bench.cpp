@@ -15,24 +15,24 @@ constexpr std::string_view kTableHead =
     "|-------:|----------:|-------:|----------:|------:|------------------------:|-------------:|\n";
 
 struct Row {
-  Workload workload;
+  BenchTask task;
   EngineOptions options;
   Speed speed;
   double limit_share = 0;
 
-  int64_t tokens(RowKind kind) const { return workload.kind == kind ? workload.tokens : 0; }
+  int64_t tokens(RowKind kind) const { return task.kind == kind ? task.tokens : 0; }
 
   std::string markdown() const {
     return fmt::format("| {:>6} | {:>9} | {:>6} | {:>9} | {:>5} | {:>11.2f} ± {:>9.2f} | {:>11.1f}% |\n",
-                       tokens(RowKind::Prompt), tokens(RowKind::Decode), workload.depth, workload.sequences,
-                       options.chunk_rows, speed.mean, speed.deviation, 100 * limit_share);
+                       tokens(RowKind::Prompt), tokens(RowKind::Decode), task.depth, task.sequences, options.chunk_rows,
+                       speed.mean, speed.deviation, 100 * limit_share);
   }
 
   std::string json() const {
     return fmt::format(R"({{"n_prompt": {}, "n_gen": {}, "n_depth": {}, "n_parallel": {}, "n_ubatch": {}, )"
                        R"("avg_ts": {:.6g}, "stddev_ts": {:.6g}, "limit_share": {:.4g}}})",
-                       tokens(RowKind::Prompt), tokens(RowKind::Decode), workload.depth, workload.sequences,
-                       options.chunk_rows, speed.mean, speed.deviation, limit_share);
+                       tokens(RowKind::Prompt), tokens(RowKind::Decode), task.depth, task.sequences, options.chunk_rows,
+                       speed.mean, speed.deviation, limit_share);
   }
 };
 
@@ -75,8 +75,8 @@ class BenchCommand final : public Command {
     int64_t least_free = free_before;
     for (Row& row : rows) {
       Engine engine = loaded.start(row.options);  // The back end keeps the packed weights from one to the next.
-      row.speed = measure_speed(engine, row.workload, repetitions_, !skip_warm_up_);
-      row.limit_share = row.speed.mean / speed_limit(engine, row.workload, limits);
+      row.speed = measure_speed(engine, row.task, repetitions_, !skip_warm_up_);
+      row.limit_share = row.speed.mean / speed_limit(engine, row.task, limits);
       least_free = std::min(least_free, backend.free_memory_bytes());
       if (format_ == "md") write_output(std::string(&row == rows.data() ? kTableHead : "") + row.markdown());
     }
@@ -93,12 +93,12 @@ class BenchCommand final : public Command {
   // Fits every row before any runs, so that one which is too large is refused at once.
   std::vector<Row> plan_rows(const LoadedModel& loaded) const {
     std::vector<Row> rows;
-    const auto add = [&](const Workload& workload, int chunk_rows) {
-      if (workload.tokens == 0) return;
+    const auto add = [&](const BenchTask& task, int chunk_rows) {
+      if (task.tokens == 0) return;
       EngineOptions options = flags_.options;
-      options.context = workload.context();
+      options.context = task.context();
       options.chunk_rows = chunk_rows;
-      rows.push_back({workload, loaded.fit(options)});
+      rows.push_back({task, loaded.fit(options)});
     };
     for (const int depth : depths_) {
       for (const int sequences : parallels_) {

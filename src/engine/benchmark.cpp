@@ -10,21 +10,21 @@ namespace {
 
 class Trial {
  public:
-  Trial(Engine& engine, const Workload& workload)
+  Trial(Engine& engine, const BenchTask& task)
       : engine_(engine),
-        workload_(workload),
+        workload_(task),
         sampler_({}, engine.model().vocabulary()),
-        length_(workload.depth + workload.tokens),
-        text_(random_tokens(workload.sequences * length_, engine.model().vocabulary(), 1)),
-        latest_(workload.sequences) {
-    sequences_.reserve(workload.sequences);
-    for (int64_t i = 0; i < workload.sequences; ++i) {
+        length_(task.depth + task.tokens),
+        text_(random_tokens(task.sequences * length_, engine.model().vocabulary(), 1)),
+        latest_(task.sequences) {
+    sequences_.reserve(task.sequences);
+    for (int64_t i = 0; i < task.sequences; ++i) {
       Sequence& sequence = sequences_.emplace_back(engine.new_sequence());
       const std::span<const Token> text = std::span(text_).subspan(i * length_, length_);
-      if (workload.depth > 0) engine.step({&sequence, text.first(workload.depth), RowKind::Prompt});
-      latest_[i] = text[workload.depth];
-      const std::span<const Token> fed = decodes() ? std::span(&latest_[i], 1) : text.subspan(workload.depth);
-      entries_.push_back({.sequence = &sequence, .tokens = fed, .kind = workload.kind, .sampler = &sampler_});
+      if (task.depth > 0) engine.step({&sequence, text.first(task.depth), RowKind::Prompt});
+      latest_[i] = text[task.depth];
+      const std::span<const Token> fed = decodes() ? std::span(&latest_[i], 1) : text.subspan(task.depth);
+      entries_.push_back({.sequence = &sequence, .tokens = fed, .kind = task.kind, .sampler = &sampler_});
     }
   }
 
@@ -42,7 +42,7 @@ class Trial {
   bool decodes() const { return workload_.kind == RowKind::Decode; }
 
   Engine& engine_;
-  Workload workload_;
+  BenchTask workload_;
   Sampler sampler_;
   int64_t length_;
   std::vector<Token> text_;    // [sequences, length]
@@ -53,8 +53,8 @@ class Trial {
 
 }  // namespace
 
-Speed measure_speed(Engine& engine, const Workload& workload, int repetitions, bool warm_up) {
-  Trial trial(engine, workload);
+Speed measure_speed(Engine& engine, const BenchTask& task, int repetitions, bool warm_up) {
+  Trial trial(engine, task);
   if (warm_up) trial.tokens_per_second();
   std::vector<double> speeds(repetitions);
   for (double& speed : speeds) speed = trial.tokens_per_second();
@@ -64,13 +64,13 @@ Speed measure_speed(Engine& engine, const Workload& workload, int repetitions, b
   return {.mean = mean, .deviation = std::sqrt(squares / std::max(repetitions - 1, 1))};
 }
 
-double speed_limit(const Engine& engine, const Workload& workload, const Limits& limits) {
+double speed_limit(const Engine& engine, const BenchTask& task, const Limits& limits) {
   if (limits.read_bytes_per_second <= 0 || limits.flops_per_second <= 0) return INFINITY;
   // Cost is linear in the length of the cache, so the middle decode step stands for all of them.
-  const int64_t rows = workload.kind == RowKind::Decode ? 1 : workload.tokens;
-  const int64_t kv_length = workload.depth + (workload.kind == RowKind::Decode ? workload.tokens / 2 + 1 : rows);
-  const int64_t sequences = std::min(workload.sequences, kSliceOutputs);
-  const Cost cost = engine.cost(workload.kind, sequences, rows, kv_length);
+  const int64_t rows = task.kind == RowKind::Decode ? 1 : task.tokens;
+  const int64_t kv_length = task.depth + (task.kind == RowKind::Decode ? task.tokens / 2 + 1 : rows);
+  const int64_t sequences = std::min(task.sequences, kSliceOutputs);
+  const Cost cost = engine.cost(task.kind, sequences, rows, kv_length);
   const double seconds = std::max(cost.bytes / limits.read_bytes_per_second, cost.flops / limits.flops_per_second);
   return static_cast<double>(sequences * rows) / seconds;
 }
