@@ -9,7 +9,7 @@ namespace temper::cuda {
 constexpr int kProbeThreads = 256;
 constexpr int kProbeBlockBytes = kProbeThreads * 4 * 16;
 // One round of the multiply probe, in one block.
-constexpr double kProbeRoundFlops = 2.0 * (16 * kProbeThreads / kWarpLanes) * 128 * 64;
+constexpr double kProbeRoundFlops = 2.0 * 16 * 128 * 64 * kProbeThreads / kWarpLanes;
 
 struct ProbeParams {
   const std::byte* source;
