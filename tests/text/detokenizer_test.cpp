@@ -43,7 +43,7 @@ TEST(Detokenizer, HidesControlTokensAndIdsPastTheVocabulary) {
 }
 
 TEST(Detokenizer, StreamedTextEqualsUnstreamed) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
   const Token choices[] = {'a', 'b', kAA, kEnd, 0xC3, 0xA9, 0xF0, 0x9F, 0xFF};
   for (int round = 0; round < 500; ++round) {
     std::vector<Token> tokens(20);

@@ -40,7 +40,7 @@ TEST(Tokenizer, KnowsAnEndOfTurnThatTheFileDoesNotList) {
 }
 
 TEST(Tokenizer, KeepsEveryByteOfAnyInput) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
   const std::string_view parts[] = {"a", "D",  "E",   " ", "\n",   "é",        "中",           "😀",
                                     "1", "'s", "<s>", "<", "\xFF", "\xE4\xB8", "\xED\xA0\x80", {"\0", 1}};
   for (const SplitRule& rule : split_rules()) {

@@ -14,6 +14,7 @@ enum ToyToken : Token { kBos = 256, kEnd, kThink, kUser, kDE, kFG, kQuestionNewl
 
 inline Metadata toy_vocabulary(const std::string& pre = "gpt-2") {
   std::vector<std::string> tokens;
+  tokens.reserve(kAAAA + 1);
   char32_t stand_in = 0x100;
   for (char32_t byte = 0; byte < 256; ++byte) {
     tokens.push_back(to_utf8(byte <= ' ' || (byte >= 0x7F && byte <= 0xA0) || byte == 0xAD ? stand_in++ : byte));
