@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from test_models import FLOAT_TOLERANCE, QUANTIZED_TOLERANCE, TOKENS, llama_logits, torch, transformers  # noqa: F401
+from test_models import FLOAT_TOLERANCE, QUANTIZED_TOLERANCE, TOKENS, torch, transformers  # noqa: F401
 
 NEAR_TIE = 5e-3  # Between the router's logits for the last pick and the next expert.
 
@@ -87,7 +87,7 @@ def test_missing_expert_is_named(random_folder, temper, tmp_path):
     assert "'blk.1.ffn_up_exps.weight.7' is missing" in error
 
 
-def test_converted_folder_runs_in_llama_cpp(random_folder, real_model, temper, logits, llama_logits, tmp_path):  # noqa: F811
+def test_converted_folder_runs_in_llama_cpp(random_folder, real_model, temper, logits, llama_logits, tmp_path):
     folder = random_folder(norm_topk_prob=True, vocab_size=49152)[1]
     for name in ("tokenizer.json", "tokenizer_config.json"):
         (folder / name).symlink_to(real_model / name)
@@ -101,7 +101,7 @@ def test_converted_folder_runs_in_llama_cpp(random_folder, real_model, temper, l
 @pytest.mark.parametrize(
     ("mix", "tolerance", "share"), [("F32", FLOAT_TOLERANCE, 0.95), ("Q4_K_M", QUANTIZED_TOLERANCE, 0.9)]
 )
-def test_gguf_matches_llama_cpp(mix, tolerance, share, logits, llama_logits, synth_model):  # noqa: F811
+def test_gguf_matches_llama_cpp(mix, tolerance, share, logits, llama_logits, synth_model):
     model = synth_model("tiny-qwen3moe", mix)
     expected = llama_logits(model, TOKENS)
     assert_rows_match(logits(model, TOKENS), expected, tolerance, share)
