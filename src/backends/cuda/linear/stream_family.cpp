@@ -166,10 +166,10 @@ void record_launch(Builder& builder, const StreamLayout& layout, std::span<const
   int block_count = 0;
   // Two blocks of a launch must not share a multiprocessor while another has none, and an early launch would let them.
   int64_t shared_bytes = builder.gpu().shared_bytes / 2 + 1024;
-  int arrivals = 2;
+  int arrivals = 1;
   for (const StreamSegment& s : segments) arrivals += s.shares * layout.passes();
   unsigned* counter = builder.counters(arrivals);
-  params.hidden_counters = std::exchange(counter, counter + 2);
+  params.hidden_counter = counter++;
 
   for (size_t i = 0; i < segments.size(); ++i) {
     StreamSegment& s = params.segments[i] = segments[i];

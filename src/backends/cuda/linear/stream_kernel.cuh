@@ -241,21 +241,21 @@ struct StrandSums {
 
 // The down projection's blocks come first in the grid and wait for nothing, so this cannot deadlock.
 TEMPER_DEVICE_INLINE void wait_for_hidden(const StreamParams& p) {
-  if (threadIdx.x != 0) return;
   for (unsigned written = 0; written < p.hidden_writers;) {
-    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(written) : "l"(p.hidden_counters) : "memory");
+    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(written) : "l"(p.hidden_counter) : "memory");
   }
 }
 
-// The last reader leaves the counters at zero for the next launch.
+// Readers count on from the writers, and the last of them wraps the counter round to zero for the next launch.
 TEMPER_DEVICE_INLINE void leave_hidden(const StreamParams& p) {
-  if (threadIdx.x == 0 && atomicInc(p.hidden_counters + 1, p.hidden_readers - 1) == p.hidden_readers - 1)
-    p.hidden_counters[0] = 0;
+  if (threadIdx.x != 0) return;
+  asm volatile("red.relaxed.gpu.inc.u32 [%0], %1;" ::"l"(p.hidden_counter), "r"(p.hidden_writers + p.hidden_readers - 1)
+               : "memory");
 }
 
 TEMPER_DEVICE_INLINE void announce_hidden(const StreamParams& p) {
   __syncthreads();
-  if (threadIdx.x == 0) asm volatile("red.release.gpu.add.u32 [%0], 1;" ::"l"(p.hidden_counters) : "memory");
+  if (threadIdx.x == 0) asm volatile("red.release.gpu.add.u32 [%0], 1;" ::"l"(p.hidden_counter) : "memory");
 }
 
 // What is added to the sums of a pair of rows, or for a down projection what multiplies them.
@@ -378,13 +378,10 @@ __global__ void __maxnreg__(kTokenTiles == 1 ? 80 : 128) stream_products(const _
       }
     });
 
-    if (adapted) {
-      if (batch_start == share.first_tile && p.hidden_writers > 0) {
-        wait_for_hidden(p);
-        __syncthreads();
-      }
+    if (adapted) {  // From the last warp down: those are the ones that a short last round leaves idle.
 #pragma unroll 1
-      for (int row_tile = batch_start + warp; row_tile < batch_end; row_tile += kStreamWarps) {
+      for (int row_tile = batch_start + kStreamWarps - 1 - warp; row_tile < batch_end; row_tile += kStreamWarps) {
+        if (row_tile < batch_start + kStreamWarps) wait_for_hidden(p);
         StrandSums<kTokenTiles> sums;
         sums.add_low_rank(low_rank, share, row_tile);
         sums.hand_on(batch_sums + share.strands * batch_pairs + (row_tile - batch_start) * kQuads, token_stride,

@@ -61,7 +61,7 @@ struct StreamParams {
   Lookahead lookahead;
 
   // If the first segment is a down projection:
-  unsigned* hidden_counters;  // Its shares and passes that are finished; the blocks that have seen them all.
+  unsigned* hidden_counter;  // Its shares and passes that are finished, and then the blocks that have read them.
   int hidden_writers;
   int hidden_readers;
 };
