@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/cuda/experts/experts.h"
 #include "backends/cuda/families.h"
 #include "backends/cuda/runtime/limits.h"
 #include "core/log.h"
@@ -19,8 +20,8 @@ class CudaBackend final : public Backend {
         resources_(std::make_shared<const Gpu>(std::stoi(device.id.substr(kIdPrefix.size())), options.pose_as)),
         kernels_(device.id) {
     if (!options.pose_as.empty()) device_.family = options.pose_as;
-    for (const auto add : {add_gather, add_norm, add_linear, add_rope_store, add_attention, add_latent, add_sample,
-                           add_softmax, add_reduce, add_matmul}) {
+    for (const auto add : {add_gather, add_norm, add_linear, add_rope_store, add_attention, add_latent, add_route,
+                           add_experts, add_sample, add_softmax, add_reduce, add_matmul}) {
       add(kernels_, *resources_.gpu);
     }
   }
@@ -41,7 +42,7 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Program> compile(const Plan& plan, Selector& selector) override {
     Builder builder(resources_, plan);
     for (const Op& op : plan.ops()) {
-      if (builder.storage().is_folded(op)) continue;
+      if (builder.storage().is_folded(op) || is_routed_norm(plan, op)) continue;
       builder.begin_operator();
       kernels_.record(builder, op, selector);
     }

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "backends/cuda/experts/experts.h"
 #include "backends/cuda/rows/norm.h"
 #include "ops/attention.h"
+#include "ops/experts.h"
 #include "ops/latent.h"
 #include "ops/linear.h"
 #include "ops/rope_store.h"
@@ -15,6 +17,8 @@ namespace {
 std::vector<Value> half_operands(const Op& op) {
   if (op.is<Norm>()) return {op.as<Norm>().out};
   if (op.is<Linear>()) return {op.as<Linear>().x, op.as<Linear>().out};
+  if (op.is<ExpertsUp>()) return {op.as<ExpertsUp>().x, op.as<ExpertsUp>().out};
+  if (op.is<ExpertsDown>()) return {op.as<ExpertsDown>().x};
   if (op.is<Attention>()) return {op.as<Attention>().queries, op.as<Attention>().out};
   if (op.is<HeadLinear>()) return {op.as<HeadLinear>().x, op.as<HeadLinear>().out};
   if (op.is<LatentStore>()) {
@@ -38,6 +42,7 @@ std::vector<bool> choose_half_tensors(const Plan& plan) {
       }
     }
     for (const Value& value : half_operands(op)) --float_uses[value.tensor];
+    if (is_routed_norm(plan, op)) --float_uses[op.as<Norm>().out.tensor];  // Its Route does not read it.
   }
   std::vector<bool> is_half(float_uses.size());
   for (size_t i = 0; i < is_half.size(); ++i) {
@@ -60,6 +65,10 @@ bool can_fold(const Op& first, const Op& second) {
 StoragePlan::StoragePlan(const Plan& plan) : is_half_(choose_half_tensors(plan)) {
   std::vector<Lifetime> lifetimes = scratch_lifetimes(plan);
   for (int index = 1; index < std::ssize(plan.ops()); ++index) {
+    if (is_routed_norm(plan, plan.ops()[index - 1])) {
+      int& last_op = lifetimes[plan.ops()[index - 1].as<Norm>().x.tensor].last_op;
+      last_op = std::max(last_op, index);
+    }
     if (!can_fold(plan.ops()[index - 1], plan.ops()[index])) continue;
     const auto& norm = plan.ops()[index - 1].as<Norm>();
     if (!is_half(norm.out) || lifetimes[norm.out.tensor].last_op != index) continue;

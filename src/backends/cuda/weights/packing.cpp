@@ -58,13 +58,14 @@ class Packer {
     for (const Weight& source : sources_) {
       const int64_t height = source->shape.rows();
       const auto own_row = [&](int64_t packed_row) {
-        return interleave_ ? packed_row / 2 : std::clamp<int64_t>(packed_row - rows_above, 0, height);
+        return std::clamp<int64_t>((interleave_ ? packed_row / 2 : packed_row) - rows_above, 0, height);
       };
       const std::span bytes(source->row(own_row(first)), source->row(own_row(first + rows)));
+      rows_above = (rows_above + height) % (interleave_ ? shape_.rows / 2 : shape_.rows);
+      if (bytes.empty()) continue;
       staging_->write(offset, bytes);
       source->release_pages(bytes);
       offset += std::ssize(bytes);
-      rows_above += height;
     }
   }
 
