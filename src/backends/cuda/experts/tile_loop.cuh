@@ -8,9 +8,13 @@ namespace temper::cuda {
 // decoders are long.
 template <class Tile, class Visit>
 TEMPER_DEVICE_INLINE void for_each_chunk(const Tile& tile, Visit visit) {
-  constexpr int kUnrolled = requires { tile.blocks; } ? 1 : Tile::kChunks;
-#pragma unroll kUnrolled
-  for (int index = 0; index < Tile::kChunks; ++index) visit(index, tile.load(index));
+  constexpr bool kInBlocks = requires { tile.blocks; };
+#pragma unroll(kInBlocks ? 1 : Tile::kChunks)
+  for (int index = 0; index < Tile::kChunks; ++index) {
+    int opaque_index = index;  // Told its range, nvcc 13.0 drops a mask from IQ2_XXS's addresses.
+    if constexpr (kInBlocks) asm volatile("" : "+r"(opaque_index));
+    visit(index, tile.load(opaque_index));
+  }
 }
 
 }  // namespace temper::cuda
