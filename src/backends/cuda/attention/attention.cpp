@@ -16,7 +16,6 @@ namespace {
 
 static_assert(sizeof(Sequence) == sizeof(SequenceSpan));
 
-constexpr int kStaticSharedBytes = 1024;
 constexpr int64_t kMaxGridZ = 65535;
 constexpr int64_t kMaxPromptPartialBytes = 256 << 20;
 

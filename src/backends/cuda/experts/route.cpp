@@ -10,8 +10,6 @@
 namespace temper::cuda {
 namespace {
 
-constexpr int kStaticSharedBytes = 1024;
-
 Picking picking_of(Builder& builder, const Route& op) {
   return {.bias = builder.address<float>(op.bias),
           .picks = builder.address<int32_t>(op.picks),

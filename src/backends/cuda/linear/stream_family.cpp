@@ -13,7 +13,6 @@
 namespace temper::cuda {
 namespace {
 
-constexpr int kStaticSharedBytes = 1024;
 constexpr int kMaxPromptTokens = 512;  // Beyond this a tiled kernel always wins.
 constexpr double kLookaheadMicroseconds = 3;
 constexpr int kBatchSumsBytes = 16 << 10;

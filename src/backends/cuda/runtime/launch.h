@@ -7,6 +7,9 @@
 
 namespace temper::cuda {
 
+// What a kernel's own __shared__ variables take beside Grid::shared_bytes, which is aligned to this.
+constexpr int kStaticSharedBytes = 1024;
+
 struct Grid {
   dim3 blocks;
   int threads = 0;
