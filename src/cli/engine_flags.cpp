@@ -1,6 +1,7 @@
 #include "cli/engine_flags.h"
 
 #include "core/log.h"
+#include "engine/placement/fit.h"
 #include "models/architecture.h"
 
 namespace temper {

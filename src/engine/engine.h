@@ -19,10 +19,6 @@ struct EngineOptions {
   AdapterScales adapters;  // What a new sequence starts with.
 };
 
-// Replaces each zero by its default: for the context, the trained one, cut to fit. Throws OutOfMemory if the weights
-// and the cache cannot fit. Call it before the back end holds any of the model.
-EngineOptions fit_to_device(const Model& model, const Backend& backend, EngineOptions options);
-
 // Is given the logits of the step's output number `output`, which are valid until it returns.
 using LogitsReader = std::function<void(int64_t output, std::span<const float> logits)>;
 

@@ -7,6 +7,7 @@
 #include "dispatch/devices.h"
 #include "engine/benchmark.h"
 #include "engine/invariance.h"
+#include "engine/placement/fit.h"
 #include "models/architecture.h"
 #include "ops/norm.h"
 #include "tiny_checkpoint.h"
