@@ -1,7 +1,11 @@
 #include "backends/cuda/runtime/launch.h"
 
+#include <array>
+
 namespace temper::cuda {
 namespace {
+
+constexpr int kPortableClusterBlocks = 8;
 
 // Kernels can share a multiprocessor only if they divide it alike between shared memory and L1.
 void configure_shared_memory(const Gpu& gpu, const void* kernel) {
@@ -23,15 +27,26 @@ Owned<cudaEvent_t, cudaEventDestroy> make_event() {
 }  // namespace
 
 void launch_untyped(const Gpu& gpu, const void* kernel, const Grid& grid, const void* params, Start start) {
-  configure_shared_memory(gpu, kernel);
-  cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  overlap.val.programmaticStreamSerializationAllowed = 1;
+  if (!grid.keeps_l1) configure_shared_memory(gpu, kernel);
+  if (grid.cluster_blocks > kPortableClusterBlocks) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1), "configure a kernel");
+  }
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (gpu.hopper && start == Start::Early) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster_blocks > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {static_cast<unsigned>(grid.cluster_blocks), 1, 1};
+  }
   const cudaLaunchConfig_t config{.gridDim = grid.blocks,
                                   .blockDim = dim3(grid.threads),
                                   .dynamicSmemBytes = static_cast<size_t>(grid.shared_bytes),
                                   .stream = gpu.stream(),
-                                  .attrs = &overlap,
-                                  .numAttrs = gpu.hopper && start == Start::Early ? 1U : 0U};
+                                  .attrs = attributes.data(),
+                                  .numAttrs = count};
   void* arguments[] = {const_cast<void*>(params)};
   check(cudaLaunchKernelExC(&config, kernel, arguments), "launch a kernel");
 }

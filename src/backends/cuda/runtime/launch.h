@@ -14,6 +14,10 @@ struct Grid {
   dim3 blocks;
   int threads = 0;
   int shared_bytes = 0;
+  int cluster_blocks = 1;  // Neighbours along x that run together and share memory. Up to 16, on Hopper only.
+  // Loads on their way to registers wait in L1, which most kernels give up for shared memory. The same for every
+  // launch of a kernel.
+  bool keeps_l1 = false;
 };
 
 inline dim3 blocks(int64_t x, int64_t y = 1, int64_t z = 1) {
