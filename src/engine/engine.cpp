@@ -132,6 +132,7 @@ void Engine::collect(std::span<const RunInputs::Output> outputs, const LogitsRea
   if (outputs.empty()) return;
   std::array<Token, kSliceOutputs> tokens;
   programs_.read_tokens(std::span(tokens).first(outputs.size()));
+  programs_.report_logprobs(outputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
     drawn_[outputs[i].index] = tokens[i];
     if (!read_logits) continue;

@@ -1,6 +1,7 @@
 #include "engine/programs.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/log.h"
 #include "ops/gather.h"
@@ -27,6 +28,8 @@ Programs::Programs(const Model& model, Backend& backend, Selector& selector, con
           backend.reserve(size_bytes(DType::F32, backend.padded_rows(chunk_rows, RowKind::Prompt) * model.width()))),
       logits_(backend.reserve(size_bytes(DType::F32, kSliceOutputs * model.vocabulary()))),
       tokens_(backend.allocate(size_bytes(DType::I32, kSliceOutputs))),
+      top_tokens_(backend.allocate(size_bytes(DType::I32, kSliceOutputs * kMaxTopTokens))),
+      logprobs_(backend.allocate(size_bytes(DType::F32, kSliceOutputs * (1 + kMaxTopTokens)))),
       row_gains_(model, backend, most_rows(backend, chunk_rows)),
       output_gains_(model, backend, most_rows(backend, chunk_rows)) {}
 
@@ -41,6 +44,21 @@ void Programs::run(const PlanShape& shape, RunInputs& inputs) {
 }
 
 void Programs::read_tokens(std::span<Token> tokens) { tokens_->read(0, std::as_writable_bytes(tokens)); }
+
+void Programs::report_logprobs(std::span<const RunInputs::Output> outputs) {
+  const auto wants = [](const RunInputs::Output& at) {
+    return at.entry->sampler && at.entry->sampler->wants_logprobs();
+  };
+  if (std::ranges::none_of(outputs, wants)) return;
+  std::array<std::array<Token, kMaxTopTokens>, kSliceOutputs> top_tokens;
+  std::array<std::array<float, 1 + kMaxTopTokens>, kSliceOutputs> logprobs;
+  top_tokens_->read(0, std::as_writable_bytes(std::span(top_tokens).first(outputs.size())));
+  logprobs_->read(0, std::as_writable_bytes(std::span(logprobs).first(outputs.size())));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Sampler* sampler = outputs[i].entry->sampler;
+    if (sampler) sampler->report(outputs[i].position + 1, top_tokens[i].data(), logprobs[i].data());
+  }
+}
 
 void Programs::read_logits(int64_t output, std::span<float> logits) {
   logits_->read(size_bytes(DType::F32, output * model_.vocabulary()), std::as_writable_bytes(logits));
@@ -106,6 +124,9 @@ Plan Programs::record(const PlanShape& shape, const std::shared_ptr<Buffer>& inp
   plan.add(Sample{.logits = model_.record_head(plan, hidden, output_gains, logits),
                   .rules = input(layout.rules, {shape.outputs, kWordsOf<SampleRule>}),
                   .adjustments = input(layout.tail, {shape.tail_words / kAdjustmentWords, kAdjustmentWords}),
+                  .masks = input(layout.tail, {shape.tail_words}),
+                  .top_tokens = plan.bind(top_tokens_, 0, DType::I32, {shape.outputs, kMaxTopTokens}),
+                  .logprobs = plan.bind(logprobs_, 0, DType::F32, {shape.outputs, 1 + kMaxTopTokens}),
                   .out = plan.bind(tokens_, 0, DType::I32, {shape.outputs})});
   return plan;
 }

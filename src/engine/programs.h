@@ -21,8 +21,9 @@ class Programs {
   // One write and one launch, unless the rows' adapters have changed.
   void run(const PlanShape& shape, RunInputs& inputs);
   void prepare(const PlanShape& shape) { find(shape); }
-  // Of the last run. Both wait for it.
+  // Of the last run. Each waits for it.
   void read_tokens(std::span<Token> tokens);
+  void report_logprobs(std::span<const RunInputs::Output> outputs);  // To the samplers that want them.
   void read_logits(int64_t output, std::span<float> logits);
 
   // The arithmetic of a run that fills `shape`, and the weights and cache that it must read.
@@ -46,6 +47,8 @@ class Programs {
   std::shared_ptr<Buffer> hidden_;  // F32 [outputs, width]: from a body plan to a head plan.
   std::shared_ptr<Buffer> logits_;  // F32 [kSliceOutputs, vocabulary]
   std::shared_ptr<Buffer> tokens_;  // I32 [kSliceOutputs]
+  std::shared_ptr<Buffer> top_tokens_;
+  std::shared_ptr<Buffer> logprobs_;
   GainBuffer row_gains_;
   GainBuffer output_gains_;
   std::vector<Compiled> compiled_;  // The latest used first.

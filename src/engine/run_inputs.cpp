@@ -36,6 +36,7 @@ void RunInputs::clear_inputs() {
   sequences_.clear();
   rules_.clear();
   adjustments_.clear();
+  masks_.clear();
   row_adapters_.clear();
   wanted_adapters_.clear();
 }
@@ -80,12 +81,17 @@ void RunInputs::set_rules(std::span<const Output> outputs) {
   for (const Output& output : outputs) {
     const StepEntry& entry = *output.entry;
     const std::span<const Token> history = entry.sequence->tokens().first(output.position + 1);
-    rules_.push_back(entry.sampler ? entry.sampler->rule(history, adjustments_) : kGreedyRule);
+    SampleRule& rule = rules_.emplace_back(entry.sampler ? entry.sampler->rule(history, adjustments_) : kGreedyRule);
+    const auto mask = entry.sampler ? entry.sampler->mask(history) : std::span<const uint32_t>();
+    rule.first_mask_word = static_cast<int32_t>(masks_.size());
+    rule.mask_words = static_cast<int32_t>(mask.size());
+    masks_.insert(masks_.end(), mask.begin(), mask.end());
   }
+  for (SampleRule& rule : rules_) rule.first_mask_word += static_cast<int32_t>(tail_words() - std::ssize(masks_));
 }
 
 int64_t RunInputs::tail_words() const {
-  return std::max(std::ssize(pages_), std::ssize(adjustments_) * kWordsOf<LogitAdjustment>);
+  return std::max(std::ssize(pages_), std::ssize(adjustments_) * kWordsOf<LogitAdjustment>) + std::ssize(masks_);
 }
 
 std::span<const std::byte> RunInputs::pack(const PlanShape& shape) {
@@ -101,6 +107,7 @@ std::span<const std::byte> RunInputs::pack(const PlanShape& shape) {
   put(words + layout.rules, rules_, shape.outputs, kGreedyRule);
   put(words + layout.tail, adjustments_, std::ssize(adjustments_));
   put(words + layout.tail, pages_, std::ssize(pages_));
+  put(words + packed_.size() - masks_.size(), masks_, std::ssize(masks_));
   return std::as_bytes(std::span(packed_));
 }
 

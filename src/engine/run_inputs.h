@@ -27,13 +27,13 @@ struct PlanShape {
   int64_t outputs = 0;
   bool every_row = false;  // The outputs are the rows, so none need be picked out.
   bool adapted = false;    // Some row uses an adapter.
-  int64_t tail_words = 0;  // Room for page tables and logit adjustments.
+  int64_t tail_words = 0;  // Room for page tables, logit adjustments and token masks.
 
   bool operator==(const PlanShape&) const = default;
 };
 
-// Where each input starts, in 32-bit words. Page tables and adjustments vary most in length, so they come last, back
-// to back: the plan binds both to the whole tail, and only its used part is ever sent.
+// Where each input starts, in 32-bit words. Page tables, adjustments and masks vary most in length, so they come last,
+// back to back: the plan binds each to the whole tail, and only its used part is ever sent.
 struct InputLayout {
   explicit InputLayout(const PlanShape& shape);
 
@@ -77,6 +77,7 @@ class RunInputs {
   std::vector<int32_t> wanted_rows_;
   std::vector<SampleRule> rules_;
   std::vector<LogitAdjustment> adjustments_;
+  std::vector<uint32_t> masks_;
   std::vector<Output> outputs_;
   std::vector<const AdapterScales*> row_adapters_;
   std::vector<const AdapterScales*> wanted_adapters_;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "ops/sample.h"
 
 namespace temper {
 namespace {
@@ -53,6 +54,8 @@ Sampler::Sampler(SamplingOptions options, int64_t vocabulary) : options_(std::mo
             vocabulary);
     require(bias < INFINITY, "the logit bias of token {} is {}; it must be finite or minus infinity", token, bias);
   }
+  require(options_.top_logprobs >= 0 && options_.top_logprobs <= std::min<int64_t>(kMaxTopTokens, vocabulary),
+          "{} top log probabilities are asked for; the most is {}", options_.top_logprobs, kMaxTopTokens);
   options_.temperature = std::max(options_.temperature, 0.0F);
   if (options_.top_k < 0 || options_.top_k >= vocabulary) options_.top_k = 0;
   if (options_.top_p == 0) {  // Either way only the best token is left.
@@ -76,7 +79,19 @@ SampleRule Sampler::rule(std::span<const Token> history, std::vector<LogitAdjust
           .seed = options_.seed,
           .position = static_cast<int32_t>(history.size()),
           .first_adjustment = first,
-          .adjustment_count = static_cast<int32_t>(adjustments.size()) - first};
+          .adjustment_count = static_cast<int32_t>(adjustments.size()) - first,
+          .logprobs = wants_logprobs() ? 1 + options_.top_logprobs : 0};
+}
+
+std::span<const uint32_t> Sampler::mask(std::span<const Token> history) const {
+  return options_.allowed ? options_.allowed(history) : std::span<const uint32_t>();
+}
+
+void Sampler::report(int64_t position, const Token* top_tokens, const float* logprobs) const {
+  if (!wants_logprobs()) return;
+  const size_t count = options_.top_logprobs;
+  options_.on_logprobs(position,
+                       {.drawn = logprobs[0], .top_tokens = {top_tokens, count}, .top = {logprobs + 1, count}});
 }
 
 }  // namespace temper

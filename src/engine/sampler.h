@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <span>
 #include <vector>
@@ -9,6 +10,13 @@
 #include "text/tokenizer.h"
 
 namespace temper {
+
+// The model's own log probabilities at one position, before penalties, masks and filters.
+struct Logprobs {
+  float drawn = 0;
+  std::span<const Token> top_tokens;  // The likeliest first.
+  std::span<const float> top;
+};
 
 // The meanings and defaults are llama.cpp's.
 struct SamplingOptions {
@@ -22,6 +30,13 @@ struct SamplingOptions {
   float frequency_penalty = 0;
   float presence_penalty = 0;
   std::map<Token, float> logit_bias;  // Minus infinity bans a token.
+
+  // Gives the tokens that may follow a history, a bit each, or nothing to allow all. They must stay valid until it is
+  // called again. Drafts may make a history that it would not have allowed, and then any answer will do.
+  std::function<std::span<const uint32_t>(std::span<const Token> history)> allowed;
+  // Is told of each draw, and of the drawn token's position. A later draw at one position replaces the earlier.
+  std::function<void(int64_t position, const Logprobs&)> on_logprobs;
+  int top_logprobs = 0;
 };
 
 // Tells the device how to draw a token. It has no state: a draw depends only on the options and the tokens before it,
@@ -32,6 +47,14 @@ class Sampler {
 
   // The rule for the token that follows `history`. Its adjustments are appended to `adjustments`.
   SampleRule rule(std::span<const Token> history, std::vector<LogitAdjustment>& adjustments) const;
+  // The mask that goes with that rule, which the caller places. Empty for none.
+  std::span<const uint32_t> mask(std::span<const Token> history) const;
+  // Hands on a row of the operator's results, if the rule asked for them.
+  void report(int64_t position, const Token* top_tokens, const float* logprobs) const;
+
+  bool wants_logprobs() const { return options_.on_logprobs != nullptr; }
+  // Whether a rule depends on the tokens of the history, and not just on their number.
+  bool needs_history() const { return options_.repeat_last_n != 0 || options_.allowed; }
 
  private:
   SamplingOptions options_;

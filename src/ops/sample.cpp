@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "ops/reference_memory.h"
 
@@ -41,17 +42,47 @@ int32_t draw(std::vector<double> logits, const SampleRule& rule) {
   return static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
 }
 
+std::vector<double> without_nan(std::vector<double> logits) {
+  std::ranges::replace_if(logits, [](double logit) { return std::isnan(logit); }, kBanned);
+  return logits;
+}
+
+void report_logprobs(const Sample& op, ReferenceMemory& memory, int64_t row, int32_t drawn, int count) {
+  const std::vector<double> logits = without_nan(memory.row(op.logits, row));
+  std::vector<int32_t> order(logits.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [&](int32_t token) { return logits[token]; });
+  const double best = logits[order.front()];
+  double total = 0;
+  for (const double logit : logits) total += std::exp(logit - best);
+
+  std::vector<double> top_tokens = memory.row(op.top_tokens, row);
+  std::vector<double> logprobs = memory.row(op.logprobs, row);
+  for (int i = 0; i < count; ++i) {
+    const int32_t token = i == 0 ? drawn : order.at(i - 1);
+    if (i > 0) top_tokens[i - 1] = token;
+    logprobs[i] = logits[token] - best - std::log(total);
+  }
+  memory.set_row(op.top_tokens, row, top_tokens);
+  memory.set_row(op.logprobs, row, logprobs);
+}
+
 }  // namespace
 
 void Sample::validate() const {
   Expect(kName, "logits", logits).dtype({DType::F32}).rank(2).contiguous();
   require(logits.columns() > 0, "sample: the vocabulary is empty");
-  Expect(kName, "rules", rules).dtype({DType::I32}).shape({logits.rows(), 8}).contiguous();
+  Expect(kName, "rules", rules).dtype({DType::I32}).shape({logits.rows(), sizeof(SampleRule) / 4}).contiguous();
   Expect(kName, "adjustments", adjustments).dtype({DType::I32}).shape({adjustments.rows(), 3}).contiguous();
+  Expect(kName, "masks", masks).dtype({DType::I32}).rank(1);
+  Expect(kName, "top_tokens", top_tokens).dtype({DType::I32}).shape({logits.rows(), kMaxTopTokens}).contiguous();
+  Expect(kName, "logprobs", logprobs).dtype({DType::F32}).shape({logits.rows(), 1 + kMaxTopTokens}).contiguous();
   Expect(kName, "out", out).dtype({out_dtype()}).shape(out_shape());
 }
 
-Operands Sample::operands() const { return {.reads = {logits, rules, adjustments}, .writes = {out}}; }
+Operands Sample::operands() const {
+  return {.reads = {logits, rules, adjustments, masks}, .writes = {top_tokens, logprobs, out}};
+}
 
 Cost Sample::cost() const { return {.bytes = static_cast<double>(logits.bytes() + rules.bytes() + out.bytes())}; }
 
@@ -67,8 +98,13 @@ void Sample::reference(ReferenceMemory& memory) const {
       double& score = scores.at(adjustment.token);
       score = adjusted(static_cast<float>(score), adjustment);
     }
-    std::ranges::replace_if(scores, [](double score) { return std::isnan(score); }, kBanned);
-    tokens.push_back(draw(std::move(scores), rule));
+    const auto mask = memory.records<uint32_t>(masks).subspan(rule.first_mask_word, rule.mask_words);
+    for (int32_t token = 0; !mask.empty() && token < std::ssize(scores); ++token) {
+      if (token / 32 >= rule.mask_words || !has_bit(mask[token / 32], token)) scores[token] = kBanned;
+    }
+    const int32_t drawn = draw(without_nan(std::move(scores)), rule);
+    tokens.push_back(drawn);
+    if (rule.logprobs > 0) report_logprobs(*this, memory, row, drawn, rule.logprobs);
   }
   memory.set_row(out, 0, tokens);
 }

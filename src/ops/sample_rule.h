@@ -19,7 +19,13 @@ struct SampleRule {
   int32_t position;  // Of the token being drawn.
   int32_t first_adjustment;
   int32_t adjustment_count;
+  int32_t first_mask_word;
+  int32_t mask_words;  // 0 allows every token.
+  int32_t logprobs;    // How many to report: none, the drawn token's, or that and those of the likeliest tokens.
 };
+
+// A mask has a bit for each token, from the lowest bit of its first word on, and bans the tokens past its end.
+TEMPER_INLINE bool has_bit(uint32_t word, int32_t token) { return (word >> token % 32 & 1) != 0; }
 
 // A penalty or bias for one token. A row's adjustments are sorted by token, with no token twice.
 struct LogitAdjustment {

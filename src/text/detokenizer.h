@@ -16,6 +16,7 @@ class Detokenizer {
   struct Options {
     std::vector<std::string> stop;  // The text ends before the first of these to be completed.
     bool show_special = false;      // Spells control tokens out. They can complete a stop string only if shown.
+    std::vector<Token> shown;       // Control tokens that are spelled out in any case.
   };
 
   Detokenizer(const Tokenizer& tokenizer, Options options);
@@ -43,6 +44,7 @@ class Detokenizer {
 
   const Tokenizer* tokenizer_;
   bool show_special_;
+  std::vector<Token> shown_;
   std::vector<StopMatcher> stops_;
   std::string partial_character_;
   std::string held_;

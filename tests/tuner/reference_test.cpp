@@ -68,7 +68,10 @@ class Reference : public testing::Test {
     const std::vector<double> tokens =
         result(Sample{.logits = input({300, 4}, logits),
                       .rules = workload_.records(rules),
-                      .adjustments = workload_.records(std::vector{LogitAdjustment{1, 1, -kInfinity}})});
+                      .adjustments = workload_.records(std::vector{LogitAdjustment{1, 1, -kInfinity}}),
+                      .masks = workload_.records(std::vector<uint32_t>{0b1001}),
+                      .top_tokens = workload_.output(DType::I32, {300, kMaxTopTokens}),
+                      .logprobs = workload_.output(DType::F32, {300, 1 + kMaxTopTokens})});
     return {tokens.begin(), tokens.end()};
   }
 
@@ -123,6 +126,7 @@ TEST_F(Reference, SampleFiltersInOrder) {
   EXPECT_THAT(drawn({.temperature = 9, .top_k = 3, .top_p = 0.75F}), ElementsAre(1, 2));  // 0.7 of 0.9 is enough.
   EXPECT_THAT(drawn({.temperature = 9, .top_p = 1, .min_p = 0.6F}), ElementsAre(1, 2));
   EXPECT_THAT(drawn({.temperature = 0, .top_p = 1, .adjustment_count = 1}), ElementsAre(2));
+  EXPECT_THAT(drawn({.temperature = 9, .top_k = 2, .top_p = 1, .mask_words = 1}), ElementsAre(0, 3));
 }
 
 TEST_F(Reference, RefusalsNameTheOperand) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/math.h"
 #include "tuner/cases/suites.h"
 
 namespace temper {
@@ -13,6 +14,7 @@ using Rule = SampleSpec::Rule;
 using Logits = SampleSpec::Logits;
 
 constexpr float kLogitDeviation = 3;
+constexpr double kLogprobError = 2e-5;  // A few roundings of a float near -30.
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // A filter is tried at a high temperature, where the last token kept is about as likely to be drawn as the first.
@@ -61,14 +63,45 @@ void append_adjustments(std::span<const float> logits, Random& random, std::vect
   }
 }
 
+// Masks are in turn dense, sparse, and shorter than the vocabulary. Each allows its last token.
+void append_mask(int64_t vocabulary, int64_t row, Random& random, std::vector<uint32_t>& masks) {
+  const int64_t tokens = row % 3 == 2 ? ceil_div(vocabulary, 2) : vocabulary;
+  for (int64_t first = 0; first < tokens; first += 32) {
+    const auto bits = static_cast<uint32_t>(random.bits());
+    masks.push_back(row % 3 == 1 ? (random.below(40) == 0 ? bits : 0) : (random.below(2) == 0 ? bits : ~0U));
+  }
+  masks.back() |= 1U << (tokens - 1) % 32;
+}
+
+// Leaves unspecified what a rule does not ask for. `skipped` columns of the log probabilities are not in `output`.
+Tolerance tolerance_of(const Value& output, const std::vector<SampleRule>& rules, int skipped, double tolerance) {
+  return [=](const ReferenceMemory& /*memory*/, const Rounding& /*rounding*/) {
+    std::vector<double> tolerances(output.shape.elements(), kInfinity);
+    for (int64_t row = 0; row < output.rows(); ++row) {
+      std::fill_n(tolerances.begin() + row * output.columns(), std::max(rules[row].logprobs - skipped, 0), tolerance);
+    }
+    return tolerances;
+  };
+}
+
 void record(Workload& workload, const SampleSpec& spec) {
   Random& random = workload.random();
   const Shape shape{spec.rows, spec.vocabulary};
   const std::vector<float> logits = workload.is_timed() ? std::vector<float>{} : make_logits(spec, random);
   std::vector<SampleRule> rules;
   std::vector<LogitAdjustment> adjustments = {{.penalty = 1, .bias = 1e9F}};  // No row's.
+  std::vector<uint32_t> masks = {0};
   for (int64_t row = 0; row < spec.rows; ++row) {
     SampleRule& rule = rules.emplace_back(make_rule(spec.rule, random));
+    if (spec.adjusted && row % 4 != 3) {
+      const int top_tokens = cyclic(std::array{kMaxTopTokens, 0, 1, 5, kMaxTopTokens}, row);
+      rule.logprobs = 1 + static_cast<int32_t>(std::min<int64_t>(top_tokens, spec.vocabulary));
+    }
+    if (spec.adjusted && row % 2 == 0) {
+      rule.first_mask_word = static_cast<int32_t>(masks.size());
+      append_mask(spec.vocabulary, row, random, masks);
+      rule.mask_words = static_cast<int32_t>(masks.size()) - rule.first_mask_word;
+    }
     if (!spec.adjusted || row % 5 == 4) continue;
     rule.first_adjustment = static_cast<int32_t>(adjustments.size());
     append_adjustments(std::span(logits).subspan(row * spec.vocabulary, spec.vocabulary), random, adjustments);
@@ -77,8 +110,13 @@ void record(Workload& workload, const SampleSpec& spec) {
   Sample op{.logits = workload.is_timed() ? workload.random_input(DType::F32, shape, kLogitDeviation)
                                           : workload.input(DType::F32, shape, logits),
             .rules = workload.records(rules),
-            .adjustments = workload.records(adjustments)};
+            .adjustments = workload.records(adjustments),
+            .masks = workload.records(masks),
+            .top_tokens = workload.output(DType::I32, {spec.rows, kMaxTopTokens}),
+            .logprobs = workload.output(DType::F32, {spec.rows, 1 + kMaxTopTokens})};
   workload.add_checked(op);
+  workload.allow(op.top_tokens, tolerance_of(op.top_tokens, rules, 1, 0));
+  workload.allow(op.logprobs, tolerance_of(op.logprobs, rules, 0, kLogprobError));
 }
 
 }  // namespace
@@ -107,6 +145,8 @@ void add_sample_checks(Cases& cases) {
     add({rule, 9, 49152, Logits::Tied});
     add({rule, 5, 151936, Logits::Random, true});
   }
+  add({Mixed, 24, 7, Logits::Tied, true});
+  add({Mixed, 12, 5003, Logits::Tied, true});
   add({Mixed, 200, 2049, Logits::Hostile, true});
   add({Mixed, 3, 262147, Logits::Hostile});
   add({Greedy, 65536, 8});

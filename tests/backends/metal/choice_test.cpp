@@ -111,7 +111,12 @@ TEST(MetalChoice, OneLongRowIsCutIntoPartsAndManyAreNot) {
 
 TEST(MetalChoice, RespectsThePipelinesLimitOnThreads) {
   const auto sample = [](auto tensor) {
-    return Sample{tensor({1, 128256}), tensor({1, 8}, DType::I32), tensor({1, 3}, DType::I32)};
+    return Sample{tensor({1, 128256}),
+                  tensor({1, 11}, DType::I32),
+                  tensor({1, 3}, DType::I32),
+                  tensor({1}, DType::I32),
+                  tensor({1, kMaxTopTokens}, DType::I32),
+                  tensor({1, 1 + kMaxTopTokens})};
   };
   EXPECT_EQ(probe(RowKind::Decode, sample).choice, "search(lanes=1024)");
   EXPECT_EQ(probe(RowKind::Decode, sample, {.pipeline_threads = 832}).choice, "search(lanes=512)");

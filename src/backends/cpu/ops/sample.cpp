@@ -7,6 +7,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <ranges>
 
 #include "backends/cpu/ops/families.h"
 
@@ -22,7 +23,7 @@ class RowSampler {
   }
 
   RowSampler(const Kernels& kernels, std::span<const float> logits, std::span<const LogitAdjustment> adjustments,
-             std::byte* workspace)
+             std::span<const uint32_t> mask, std::byte* workspace)
       : kernels_(kernels),
         vocabulary_(std::ssize(logits)),
         chunks_(ceil_div(vocabulary_, kLogitChunk)),
@@ -35,6 +36,7 @@ class RowSampler {
       const float logit = adjusted(logits[adjustment.token], adjustment);
       logits_[adjustment.token] = std::isnan(logit) ? kBanned : logit;
     }
+    if (!mask.empty()) apply(mask);
     kernels.chunk_maxima(logits_, chunks_, maxima_);
     const float* chunk = logits_ + (std::max_element(maxima_, maxima_ + chunks_) - maxima_) * kLogitChunk;
     best_token_ = static_cast<int32_t>(std::max_element(chunk, chunk + kLogitChunk) - logits_);
@@ -65,7 +67,32 @@ class RowSampler {
     return winner;
   }
 
+  // For a sampler with no adjustments and no mask. `logprobs` is one longer than `top_tokens`.
+  void report(int32_t drawn, std::span<int32_t> top_tokens, float* logprobs) const {
+    const auto log_total = static_cast<float>(std::log(kernels_.exponentiate(logits_, chunks_, best_, weights_)));
+    const auto logprob = [&](int32_t token) { return logits_[token] - best_ - log_total; };
+    logprobs[0] = logprob(drawn);
+    if (top_tokens.empty()) return;
+    const float least = std::ranges::min(top(std::ssize(top_tokens)));
+    auto tokens = std::views::iota(0, static_cast<int32_t>(vocabulary_)) |
+                  std::views::filter([&](int32_t token) { return logits_[token] >= least; });
+    std::ranges::partial_sort_copy(tokens, top_tokens, [&](int32_t a, int32_t b) {
+      return logits_[a] > logits_[b] || (logits_[a] == logits_[b] && a < b);
+    });
+    std::ranges::transform(top_tokens, logprobs + 1, logprob);
+  }
+
  private:
+  void apply(std::span<const uint32_t> mask) {
+    for (int32_t first = 0; first < vocabulary_; first += 32) {
+      const uint32_t word = first / 32 < std::ssize(mask) ? mask[first / 32] : 0;
+      if (word == ~0U) continue;
+      for (int32_t token = first; token < first + 32; ++token) {  // Chunks are whole words.
+        logits_[token] = has_bit(word, token) ? logits_[token] : kBanned;
+      }
+    }
+  }
+
   // The lowest logit that the filters keep.
   double threshold(const SampleRule& rule) const {
     double lowest = kBanned;
@@ -152,12 +179,21 @@ void add_sample(Registry<Builder>& registry, const Machine& machine) {
     const auto logits = builder.ref<const float>(sample.logits);
     const auto rules = builder.ref<const SampleRule>(sample.rules);
     const auto adjustments = builder.ref<const LogitAdjustment>(sample.adjustments);
+    const auto masks = builder.ref<const uint32_t>(sample.masks);
+    const auto top_tokens = builder.ref<int32_t>(sample.top_tokens);
+    const auto logprobs = builder.ref<float>(sample.logprobs);
     const auto out = builder.ref<int32_t>(sample.out);
     const int64_t vocabulary = sample.logits.columns();
     const auto draw = [=, &kernels = builder.kernels()](int64_t row, std::byte* workspace) {
       const SampleRule& rule = *rules.at(row);
       const std::span own(adjustments.at(rule.first_adjustment), rule.adjustment_count);
-      *out.at(row) = RowSampler(kernels, std::span(logits.at(row * vocabulary), vocabulary), own, workspace).draw(rule);
+      const std::span mask(masks.at(rule.first_mask_word), rule.mask_words);
+      const std::span given(logits.at(row * vocabulary), vocabulary);
+      const int32_t drawn = *out.at(row) = RowSampler(kernels, given, own, mask, workspace).draw(rule);
+      if (rule.logprobs == 0) return;
+      RowSampler(kernels, given, {}, {}, workspace)
+          .report(drawn, std::span(top_tokens.at(row * kMaxTopTokens), rule.logprobs - 1),
+                  logprobs.at(row * (1 + kMaxTopTokens)));
     };
     builder.add_row_stage(sample.logits.rows(), config[0], RowSampler::workspace_bytes(vocabulary), draw);
   });

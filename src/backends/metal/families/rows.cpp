@@ -143,10 +143,12 @@ void add_sample(Registry<Builder>& registry, Pipelines& pipelines) {
                 .legal = legal,
                 .estimate = estimate},
                [](Builder& builder, const Op& op, const Config& config) {
-                 const auto& [logits, rules, adjustments, out] = op.as<Sample>();
-                 builder.dispatch(sample_kernel(config[0]), {logits.rows()},
-                                  shader::SampleArguments{.vocabulary = static_cast<int32_t>(logits.columns())},
-                                  {logits, rules, adjustments, builder.temporary(logits.bytes()), out});
+                 const auto& [logits, rules, adjustments, masks, top_tokens, logprobs, out] = op.as<Sample>();
+                 builder.dispatch(
+                     sample_kernel(config[0]), {logits.rows()},
+                     shader::SampleArguments{.vocabulary = static_cast<int32_t>(logits.columns()),
+                                             .top_capacity = kMaxTopTokens},
+                     {logits, rules, adjustments, masks, builder.temporary(logits.bytes()), top_tokens, logprobs, out});
                });
 }
 

@@ -229,6 +229,7 @@ TEMPER_INLINE int value_slices(int value_dim) { return (value_dim + 255) / 256; 
 
 struct SampleArguments {
   int32_t vocabulary;
+  int32_t top_capacity;  // Of a row of top tokens.
 };
 TEMPER_CONSTANT constexpr int kSampleBytes = kTeamBytes + 256 * 8 + 16;
 

@@ -8,6 +8,7 @@
 #include "ops/sample_rule.h"
 
 constant constexpr int kBins = 256;
+constant constexpr float kBestWeight = float(ulong(1) << 40);
 
 struct Search {
   atomic_uint low[kBins];  // A 64-bit weight for each bin.
@@ -31,6 +32,13 @@ inline float logit_at(Logits logits, int token) {
 // Unsigned keys that sort as the floats do.
 inline uint key_of(float logit) { return as_type<uint>(logit) ^ (logit < 0.0F ? 0xFFFFFFFFU : 0x80000000U); }
 inline float logit_of(uint key) { return as_type<float>(key ^ (key >> 31 == 0 ? 0xFFFFFFFFU : 0x80000000U)); }
+
+inline ulong weight_of(float logit, float best) { return ulong(exp(logit - best) * kBestWeight); }
+
+inline void clear_bin(threadgroup Search& search, int bin) {
+  atomic_store_explicit(&search.low[bin], 0U, memory_order_relaxed);
+  atomic_store_explicit(&search.high[bin], 0U, memory_order_relaxed);
+}
 
 inline void add_weight(threadgroup Search& search, uint bin, ulong weight) {
   const uint before = atomic_fetch_add_explicit(&search.low[bin], uint(weight), memory_order_relaxed);
@@ -61,16 +69,13 @@ inline float find_threshold(
     Team team, threadgroup Search& search, Logits logits, float lowest, bool by_probability, float goal) {
   uint prefix = 0;
   for (int shift = 24; shift >= 0; shift -= 8) {
-    for (int bin = team.member; bin < kBins; bin += kLanes) {
-      atomic_store_explicit(&search.low[bin], 0U, memory_order_relaxed);
-      atomic_store_explicit(&search.high[bin], 0U, memory_order_relaxed);
-    }
+    for (int bin = team.member; bin < kBins; bin += kLanes) clear_bin(search, bin);
     threadgroup_barrier(mem_flags::mem_threadgroup);
     for (int token = team.member; token < logits.count; token += kLanes) {
       const float logit = logit_at(logits, token);
       const uint key = key_of(logit);
       if (logit < lowest || (key ^ prefix) >> shift >> 8 != 0) continue;
-      const ulong weight = by_probability ? ulong(exp(logit - logits.best) * float(ulong(1) << 40)) : ulong(1);
+      const ulong weight = by_probability ? weight_of(logit, logits.best) : ulong(1);
       if (weight > 0) add_weight(search, (key >> shift) & 255U, weight);
     }
     threadgroup_barrier(mem_flags::mem_threadgroup);
@@ -81,27 +86,75 @@ inline float find_threshold(
   return logit_of(prefix);
 }
 
+// The best of this thread's tokens that comes after `last` in order of likelihood.
+inline Found best_after(Team team, Logits logits, Found last) {
+  Found best = FoldLargest::none();
+  for (int token = team.member; token < logits.count; token += kLanes) {
+    const float logit = logit_at(logits, token);
+    if (logit < value_of(last) || (logit == value_of(last) && token > last.y)) {
+      best = FoldLargest::combine(best, found(logit, token));
+    }
+  }
+  return best;
+}
+
+// Each thread offers the best of its own tokens that is not yet reported, so only a round's winner looks again.
+inline void report_logprobs(Team team,
+                            threadgroup Search& search,
+                            Logits logits,
+                            int drawn,
+                            int count,
+                            device int* top_tokens,
+                            device float* logprobs) {
+  Found own = best_after(team, logits, found(INFINITY, -1));
+  const float best = team_reduce<FoldMax>(team, value_of(own));
+  if (team.member == 0) clear_bin(search, 0);
+  threadgroup_barrier(mem_flags::mem_threadgroup);
+  ulong weight = 0;
+  for (int token = team.member; token < logits.count; token += kLanes)
+    weight += weight_of(logit_at(logits, token), best);
+  add_weight(search, 0, weight);
+  threadgroup_barrier(mem_flags::mem_threadgroup);
+  const float log_total = log(float(weight_in(search, 0)) / kBestWeight);
+
+  if (team.member == 0) logprobs[0] = logit_at(logits, drawn) - best - log_total;
+  for (int i = 1; i < count; ++i) {
+    if (team_reduce<FoldLargest>(team, own).y != own.y) continue;
+    top_tokens[i - 1] = own.y;
+    logprobs[i] = value_of(own) - best - log_total;
+    own = best_after(team, logits, own);
+  }
+}
+
 kernel void sample_tokens(constant SampleArguments& args [[buffer(0)]],
                           device const float* all_logits [[buffer(1)]],
                           device const SampleRule* rules [[buffer(2)]],
                           device const LogitAdjustment* adjustments [[buffer(3)]],
-                          device float* all_adjusted [[buffer(4)]],
-                          device int* out [[buffer(5)]],
+                          device const uint* masks [[buffer(4)]],
+                          device float* all_adjusted [[buffer(5)]],
+                          device int* top_tokens [[buffer(6)]],
+                          device float* logprobs [[buffer(7)]],
+                          device int* out [[buffer(8)]],
                           threadgroup uchar* shared [[threadgroup(0)]],
                           uint row [[threadgroup_position_in_grid]],
                           uint thread_index [[thread_index_in_threadgroup]]) {
   const Team team = join_team(row, thread_index, shared);
   threadgroup Search& search = *(threadgroup Search*)(shared + kTeamBytes);
   const SampleRule rule = rules[row];
-  Logits logits = {all_logits + long(row) * args.vocabulary, args.vocabulary, 0.0F};
+  const Logits given = {all_logits + long(row) * args.vocabulary, args.vocabulary, 0.0F};
+  Logits logits = given;
 
-  if (rule.adjustment_count > 0) {
+  if (rule.adjustment_count > 0 || rule.mask_words > 0) {
     device float* copy = all_adjusted + long(row) * args.vocabulary;
-    for (int token = team.member; token < logits.count; token += kLanes) copy[token] = logits.values[token];
+    for (int token = team.member; token < logits.count; token += kLanes) {
+      uint allowed = rule.mask_words == 0 ? ~0U : 0U;
+      if (token / 32 < rule.mask_words) allowed = masks[rule.first_mask_word + token / 32];
+      copy[token] = has_bit(allowed, token) ? given.values[token] : -INFINITY;
+    }
     threadgroup_barrier(mem_flags::mem_device);
     for (int i = team.member; i < rule.adjustment_count; i += kLanes) {
       const LogitAdjustment adjustment = adjustments[rule.first_adjustment + i];
-      copy[adjustment.token] = adjusted(logits.values[adjustment.token], adjustment);
+      copy[adjustment.token] = adjusted(copy[adjustment.token], adjustment);
     }
     threadgroup_barrier(mem_flags::mem_device);
     logits.values = copy;
@@ -135,4 +188,8 @@ kernel void sample_tokens(constant SampleArguments& args [[buffer(0)]],
     winner = team_reduce<FoldLargest>(team, own);
   }
   if (team.member == 0) out[row] = winner.y;
+  if (rule.logprobs > 0) {
+    report_logprobs(team, search, given, winner.y, rule.logprobs, top_tokens + long(row) * args.top_capacity,
+                    logprobs + long(row) * (1 + args.top_capacity));
+  }
 }
