@@ -1,8 +1,9 @@
+#include <atomic>
 #include <csignal>
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
-#include "cli/engine_flags.h"
+#include "cli/generator_flags.h"
 #include "cli/line_reader.h"
 #include "cli/prompt_file.h"
 #include "cli/sampling_flags.h"
@@ -18,72 +19,33 @@ std::atomic<bool> interrupted = false;
 
 // Ctrl-C then ends the reply, or a wait for input, instead of the process.
 void catch_interrupts() {
-  struct sigaction action{};
+  struct sigaction action {};
   action.sa_handler = [](int) { interrupted = true; };
   sigaction(SIGINT, &action, nullptr);
 }
 
-// The timings have the names that llama.cpp's server gives them.
 std::string as_json(const Generation& reply) {
-  const Json timings = {{"cache_n", reply.reused_tokens},
-                        {"prompt_n", reply.prompt_tokens},
-                        {"prompt_ms", reply.prompt_seconds * 1e3},
-                        {"prompt_per_second", reply.prompt_tokens_per_second()},
-                        {"predicted_n", reply.tokens.size()},
-                        {"predicted_ms", reply.decode_seconds * 1e3},
-                        {"predicted_per_second", reply.decode_tokens_per_second()}};
+  Json timings;
+  reply.visit_timings([&](const char* name, auto value) { timings[name] = value; });
   return Json{{"text", reply.text}, {"tokens", reply.tokens}, {"timings", timings}}.dump();
 }
 
-// One conversation, whose cache carries over from each reply to the next.
-class Speaker {
- public:
-  Speaker(const LoadedModel& loaded, const EngineOptions& fitted, const Tokenizer& tokenizer, GenerateOptions options,
-          bool json)
-      : engine_(loaded.start(fitted)),
-        sequence_(engine_.new_sequence()),
-        tokenizer_(tokenizer),
-        options_(std::move(options)),
-        json_(json) {
-    options_.cancel = &interrupted;
-  }
-
-  int64_t context() const { return engine_.options().context; }
-
-  // One token, so that a device's first-use costs are not counted as the prompt's.
-  void warm_up() {
-    const Token token = 0;
-    Sequence scratch = engine_.new_sequence();
-    engine_.step({.sequence = &scratch, .tokens = {&token, 1}});
-  }
-
-  Generation reply_to(std::vector<Token> prompt) {
-    Generation reply =
-        generate(engine_, tokenizer_, sequence_, std::move(prompt), options_, [&](std::string_view text) {
-          if (!json_) write_output(text);
-        });
-    write_output(json_ ? as_json(reply) + '\n' : "\n");
-    if (reply.finish == Finish::ContextFull)
-      log_warning("the reply is cut short: the context of {} tokens is full", context());
-    log_info("[prompt: {} tokens, {:.1f} a second; reply: {} tokens, {:.1f} a second]", reply.prompt_tokens,
-             reply.prompt_tokens_per_second(), reply.tokens.size(), reply.decode_tokens_per_second());
-    return reply;
-  }
-
- private:
-  Engine engine_;
-  Sequence sequence_;
-  const Tokenizer& tokenizer_;
-  GenerateOptions options_;
-  bool json_;
-};
+void log_speed(const Generation& reply) {
+  const std::string drafts = reply.drafted_tokens > 0
+                                 ? fmt::format("; drafts: {} of {} kept", reply.accepted_tokens, reply.drafted_tokens)
+                                 : "";
+  log_info("[prompt: {} tokens, {:.1f} a second; reply: {} tokens, {:.1f} a second{}]", reply.prompt_tokens,
+           reply.prompt_tokens_per_second(), reply.tokens.size(), reply.decode_tokens_per_second(), drafts);
+}
 
 class RunCommand final : public Command {
  public:
   void declare(Flags& flags) override {
     flags_.declare(flags);
-    flags_.declare_chunk(flags);
-    flags.add("-c,--ctx-size", flags_.options.context, "Tokens in the KV cache; 0 is the trained context, cut to fit")
+    flags_.engine.declare_chunk(flags);
+    flags
+        .add("-c,--ctx-size", flags_.engine.options.context,
+             "Tokens in the KV cache; 0 is the trained context, cut to fit")
         .at_least(0);
     flags.add("--no-warmup", skip_warm_up_, "Leave out the trial run of one token");
     flags.add("-p,--prompt", prompt_, "Answer this and exit; with no prompt, chat");
@@ -91,7 +53,7 @@ class RunCommand final : public Command {
     flags.add("-sys,--system-prompt", system_prompt_, "The system message");
     flags.add("--raw", raw_, "Continue the prompt as it is, without the chat template");
     flags.add("--json", json_, "Print each reply as one object: text, tokens and timings");
-    declare_sampling(flags, options_);
+    declare_sampling(flags, request_);
   }
 
   int run() override {
@@ -99,12 +61,13 @@ class RunCommand final : public Command {
     if (raw_ && !prompt_ && !prompt_path_) throw UsageError("--raw needs a prompt: give -p or -f");
     if (raw_ && system_prompt_) throw UsageError("--raw has no system message: leave out -sys");
     if (prompt_path_) prompt_ = read_prompt_file(*prompt_path_);
-    if (!flags_.model.given()) flags_.model.repository = kDefaultModel;
+    if (!flags_.engine.model.given()) flags_.engine.model.repository = kDefaultModel;
+    if (prompt_) flags_.options.cached_sequences = 0;
 
-    const LoadedModel loaded = flags_.load(WithTokenizer::Yes);
-    const EngineOptions fitted = loaded.fit(flags_.options);
-    tokenizer_.emplace(loaded.checkpoint.metadata);
-    if (!raw_) template_.emplace(loaded.checkpoint.metadata);
+    const LoadedModels loaded = flags_.load(WithTokenizer::Yes);
+    const EngineOptions fitted = loaded.fit(flags_.engine.options);
+    tokenizer_.emplace(loaded.target.checkpoint.metadata);
+    if (!raw_) template_.emplace(loaded.target.checkpoint.metadata);
     start_conversation();
     std::vector<Token> prompt;
     if (prompt_) {
@@ -112,14 +75,14 @@ class RunCommand final : public Command {
       require_prompt_fits(std::ssize(prompt), fitted.context);  // Before the weights are loaded, which takes a while.
     }
 
-    Speaker speaker(loaded, fitted, *tokenizer_, options_, json_);
-    if (!skip_warm_up_) speaker.warm_up();
-    log_debug("context {}, seed {}", fitted.context, options_.sampling.seed);
+    Runner runner(loaded, fitted, &*tokenizer_);
+    if (!skip_warm_up_) runner.warm_up();
+    log_debug("context {}, seed {}", fitted.context, request_.sampling.seed);
     catch_interrupts();
     if (prompt_) {
-      require(speaker.reply_to(std::move(prompt)).finish != Finish::Cancelled, "interrupted");
+      require(reply_to(runner, std::move(prompt)).finish != Finish::Cancelled, "interrupted");
     } else {
-      chat(speaker);
+      chat(runner);
     }
     return 0;
   }
@@ -135,27 +98,41 @@ class RunCommand final : public Command {
     return tokenizer_->encode_prompt(template_->render(messages_));
   }
 
-  void chat(Speaker& speaker) {
+  Generation reply_to(Runner& runner, std::vector<Token> prompt) const {
+    Request request = request_;
+    request.prompt = std::move(prompt);
+    request.on_token = [this](int, Token, std::string_view text) {
+      if (!json_ && !text.empty()) write_output(text);
+    };
+    Generation reply = generate(runner.generator(), std::move(request), [] { return interrupted.load(); });
+    write_output(json_ ? as_json(reply) + '\n' : "\n");
+    if (reply.finish == Finish::ContextFull)
+      log_warning("the reply is cut short: the context of {} tokens is full", runner.context());
+    log_speed(reply);
+    return reply;
+  }
+
+  void chat(Runner& runner) {
     LineReader reader;
     if (reader.is_terminal()) log_info("Ctrl-C stops a reply, /clear starts again, and /exit or Ctrl-D leaves.");
     for (std::optional<std::string> line; (line = reader.read()) && *line != "/exit";) {
       if (*line == "/clear") start_conversation();
       if (*line == "/clear" || line->empty()) continue;
       std::vector<Token> prompt = add_user_turn(*line);
-      if (reader.is_terminal() && std::ssize(prompt) > speaker.context()) {
-        log_warning("that does not fit in the context of {} tokens; /clear starts again", speaker.context());
+      if (reader.is_terminal() && std::ssize(prompt) > runner.context()) {
+        log_warning("that does not fit in the context of {} tokens; /clear starts again", runner.context());
         messages_.pop_back();
         continue;
       }
       interrupted = false;
-      const Generation reply = speaker.reply_to(std::move(prompt));
+      const Generation reply = reply_to(runner, std::move(prompt));
       require(reader.is_terminal() || reply.finish != Finish::Cancelled, "interrupted");
       messages_.push_back({"assistant", reply.text});
     }
   }
 
-  EngineFlags flags_;
-  GenerateOptions options_;
+  GeneratorFlags flags_;
+  Request request_;
   std::optional<std::string> prompt_;
   std::optional<std::string> prompt_path_;
   std::optional<std::string> system_prompt_;

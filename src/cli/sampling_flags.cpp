@@ -18,8 +18,8 @@ void add_logit_bias(SamplingOptions& sampling, const std::string& text) {
 
 }  // namespace
 
-void declare_sampling(Flags& flags, GenerateOptions& options) {
-  SamplingOptions& sampling = options.sampling;
+void declare_sampling(Flags& flags, Request& request) {
+  SamplingOptions& sampling = request.sampling;
   sampling.seed = std::random_device()();
   const auto set_seed = [&sampling](const std::string& text) {
     const int64_t seed = Flag().to_integer(text, -1, UINT32_MAX);
@@ -27,9 +27,9 @@ void declare_sampling(Flags& flags, GenerateOptions& options) {
   };
   const auto add_bias = [&sampling](const std::string& text) { add_logit_bias(sampling, text); };
 
-  flags.add("-n,--n-predict", options.max_tokens, "The most tokens to generate; -1 for no limit").at_least(-2);
-  flags.add("-r,--reverse-prompt", options.stop, "A stop string; may be repeated");
-  flags.add("--ignore-eos", options.ignore_eos, "Never draw a token that ends the reply");
+  flags.add("-n,--n-predict", request.max_tokens, "The most tokens to generate; -1 for no limit").at_least(-2);
+  flags.add("-r,--reverse-prompt", request.text.stop, "A stop string; may be repeated");
+  flags.add("--ignore-eos", request.ignore_eos, "Never draw a token that ends the reply");
   flags.add_callback("-s,--seed", set_seed, "The seed (default: -1, a random one)").shown_as("N");
   flags.add("--temp,--temperature", sampling.temperature, "The temperature; 0 takes the likeliest token");
   flags.add("--top-k", sampling.top_k, "Keep this many tokens; 0 for all");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <utility>
 
 #include "core/math.h"
 
@@ -47,8 +48,16 @@ Engine::Engine(const Model& model, Backend& backend, Selector& selector, const E
                      .tail_words = tail_bucket(1)});
 }
 
-void Engine::validate(std::span<const StepEntry> entries) const {
+void Engine::require_known(std::span<const Token> tokens, const AdapterScales& adapters) const {
   const int64_t vocabulary = model_.vocabulary();
+  for (const Token token : tokens) {
+    require(token >= 0 && token < vocabulary, "there is no token {}: the vocabulary has {}", token, vocabulary);
+  }
+  require(std::ssize(adapters) <= model_.adapter_count, "there is no adapter {}: the model has {}",
+          std::ssize(adapters) - 1, model_.adapter_count);
+}
+
+void Engine::validate(std::span<const StepEntry> entries) const {
   int64_t new_pages = 0;
   for (auto entry = entries.begin(); entry != entries.end(); ++entry) {
     const int64_t rows = std::ssize(entry->tokens);
@@ -56,19 +65,16 @@ void Engine::validate(std::span<const StepEntry> entries) const {
     TEMPER_ASSERT(entry->kind == RowKind::Prompt || rows <= kMaxSequenceDecodeRows);
     TEMPER_ASSERT(std::ranges::find(entries.begin(), entry, entry->sequence, &StepEntry::sequence) == entry);
     require_prompt_fits(entry->sequence->length() + rows, options_.context);
-    for (const Token token : entry->tokens) {
-      require(token >= 0 && token < vocabulary, "there is no token {}: the vocabulary has {}", token, vocabulary);
-    }
-    const auto adapters = std::ssize(entry->sequence->adapters());
-    require(adapters <= model_.adapter_count, "there is no adapter {}: the model has {}", adapters - 1,
-            model_.adapter_count);
+    require_known(entry->tokens, entry->sequence->adapters());
     new_pages += entry->sequence->pages_to_append(rows);
   }
   require(new_pages <= pages_.free_pages(), "the KV cache of {} tokens is full; raise -c", options_.context);
 }
 
-std::span<const Token> Engine::step(std::span<const StepEntry> entries, const LogitsReader& read_logits) {
+std::span<const Token> Engine::step(std::span<const StepEntry> entries, const LogitsReader& read_logits,
+                                    std::function<void()> meanwhile) {
   validate(entries);
+  meanwhile_ = std::move(meanwhile);
   int64_t outputs = 0;
   for (const StepEntry& entry : entries) {
     entry.sequence->append(entry.tokens);
@@ -94,6 +100,7 @@ void Engine::run(std::span<const Piece> pieces, const LogitsReader& read_logits)
   if (shape.stage == Stage::Whole) inputs_.set_rules(outputs);
   shape.tail_words = tail_bucket(inputs_.tail_words());
   programs_.run(shape, inputs_);
+  if (meanwhile_) std::exchange(meanwhile_, {})();
   if (shape.stage == Stage::Whole) return collect(outputs, read_logits);
 
   for (int64_t first = 0; first < std::ssize(outputs); first += kSliceOutputs) {

@@ -37,10 +37,15 @@ class Engine {
   // Appends each entry's tokens to its sequence, which no other entry may name, and returns the token drawn for each
   // output, in order of entry. They are valid until the next step. If it throws, the sequences are as they were.
   // A step with no outputs may return before the device has finished.
-  std::span<const Token> step(std::span<const StepEntry> entries, const LogitsReader& read_logits = {});
+  // `meanwhile` is called once, when the device has been given its first work; it must leave the entries alone.
+  std::span<const Token> step(std::span<const StepEntry> entries, const LogitsReader& read_logits = {},
+                              std::function<void()> meanwhile = {});
   std::span<const Token> step(const StepEntry& entry, const LogitsReader& read_logits = {}) {
     return step({&entry, 1}, read_logits);
   }
+
+  // Throws for a token or an adapter that the model lacks.
+  void require_known(std::span<const Token> tokens, const AdapterScales& adapters) const;
 
   // The least work of a run that brings each of `sequences` to `kv_length` positions with `rows` new ones, and draws
   // one token for each.
@@ -58,6 +63,7 @@ class Engine {
   PageAllocator pages_;
   KvPool pool_;
   Programs programs_;
+  std::function<void()> meanwhile_;
 
   // Kept between steps for their capacity.
   std::vector<Piece> pieces_;

@@ -2,12 +2,18 @@
 
 #include <algorithm>
 
+#include "core/math.h"
+#include "ops/kv_cache.h"
+
 namespace temper {
 namespace {
 
-std::span<const Token> pending(const Job& job) { return std::span(job.tokens).subspan(job.sequence->length()); }
+// The last token is always computed again, for its logits.
+std::span<const Token> reusable(const Job& job) { return job.prompt().first(job.prompt_length - 1); }
 
-int64_t pages_wanted(const Job& job) { return job.sequence->pages_to_append(std::ssize(pending(job))); }
+int64_t pages_wanted(const Job& job, int64_t drafts = 0) {
+  return job.sequence->pages_to_append(job.pending() + drafts);
+}
 
 }  // namespace
 
@@ -15,63 +21,163 @@ void Scheduler::submit(Job& job) {
   job.prompt_length = std::ssize(job.tokens);
   require(job.prompt_length > 0, "the prompt is empty");
   require_prompt_fits(job.prompt_length, limits_.context);
-  // The last token is always computed again, for its logits.
-  const auto reusable = std::span<const Token>(job.tokens).first(job.prompt_length - 1);
-  job.sequence->truncate(std::ranges::mismatch(reusable, job.sequence->tokens()).in1 - reusable.begin());
-  job.reused = job.sequence->length();
-  job.finish = job.max_tokens == 0 ? Finish::Length : Finish::NotYet;
-  if (job.finish == Finish::NotYet) jobs_.push_back(&job);
+  if (job.max_tokens == 0) job.finish = Finish::Length;
+  if (job.reuse_prefix && limits_.cached_sequences > 0) choose_leader(job);
+  jobs_.push_back(&job);
 }
 
-void Scheduler::cancel(Job& job) {
-  if (std::erase(jobs_, &job) > 0) job.finish = Finish::Cancelled;
+// Pages that an earlier job is about to fill are waited for, and not computed twice.
+void Scheduler::choose_leader(Job& job) const {
+  for (const Job* earlier : jobs_) {
+    if (earlier == &job) break;
+    if (!earlier->in_prompt() || earlier->adapters != job.adapters) continue;
+    const int64_t shared = common_prefix(reusable(job), earlier->prompt()) / kPageTokens * kPageTokens;
+    if (shared <= std::max(job.shared, earlier->cached())) continue;
+    job.leader = earlier;
+    job.shared = shared;
+  }
 }
 
-bool Scheduler::make_room(size_t job, int64_t promised_pages) {
-  const auto fits = [&] { return promised_pages + pages_wanted(*jobs_[job]) <= pages_.free_pages(); };
-  for (size_t latest = jobs_.size() - 1; latest > job && !fits(); --latest) jobs_[latest]->sequence->truncate(0);
-  return fits();
+void Scheduler::retire(Job& job) {
+  std::erase(jobs_, &job);
+  std::erase(running_, &job);
+  for (Job* other : jobs_) {
+    if (other->leader != &job) continue;
+    other->leader = nullptr;
+    if (job.cached() >= other->shared) continue;
+    other->shared = 0;
+    choose_leader(*other);
+  }
+  if (job.sequence && job.finish != Finish::Failed) cache_.keep(std::move(*job.sequence), job.prompt_length);
+  job.sequence.reset();
 }
 
-std::span<const StepEntry> Scheduler::next_step() {
-  entries_.clear();
-  drawing_.clear();
-  int64_t prompt_rows = limits_.prompt_rows;
+std::span<Job* const> Scheduler::plan() {
+  for (Job* job : running_) job->rows = 0;
+  running_.clear();
   // A job is promised pages for its whole prompt, so that none is started which cannot be completed.
   int64_t promised_pages = 0;
-  for (size_t i = 0; i < jobs_.size() && std::ssize(entries_) < limits_.sequences; ++i) {
+  for (size_t i = 0; i < std::min<size_t>(jobs_.size(), limits_.sequences); ++i) {
     Job& job = *jobs_[i];
-    if (!make_room(i, promised_pages)) {
+    if (job.leader != nullptr && job.leader->cached() < job.shared) continue;
+    job.leader = nullptr;
+    if (job.cached() == 0) find_sequence(job);
+    if (!make_room(i, promised_pages + pages_wanted(job))) {
       if (i == 0) job.finish = Finish::ContextFull;  // No earlier job will ever free a page for it.
       break;
     }
     promised_pages += pages_wanted(job);
+    job.rows = job.in_prompt() ? 0 : std::min<int64_t>(job.pending(), kMaxSequenceDecodeRows);
+    job.draft.clear();
+    running_.push_back(&job);
+  }
+  share_prompt_rows();
+  std::erase_if(running_, [](const Job* job) { return job->rows == 0; });
+  for (Job* job : running_) {
+    if (job->reused < 0) job->reused = job->cached();
+  }
+  offer_draft_room(promised_pages);
+  return running_;
+}
 
-    const std::span<const Token> tokens = pending(job);
-    const int64_t prompt_left = job.prompt_length - job.sequence->length();
-    const RowKind kind = prompt_left > 0 ? RowKind::Prompt : RowKind::Decode;
-    const int64_t rows = kind == RowKind::Prompt ? std::min(prompt_left, prompt_rows)
-                                                 : std::min<int64_t>(std::ssize(tokens), kMaxSequenceDecodeRows);
-    if (rows == 0) continue;
-    if (kind == RowKind::Prompt) prompt_rows -= rows;
-    const bool draws = rows == std::ssize(tokens);
-    entries_.push_back({job.sequence, tokens.first(rows), kind, draws ? 1 : 0, job.sampler});
-    if (draws) drawing_.push_back(&job);
+void Scheduler::find_sequence(Job& job) {
+  job.sequence.emplace(job.reuse_prefix ? cache_.take(reusable(job), job.adapters) : Sequence(pages_, job.adapters));
+}
+
+bool Scheduler::make_room(size_t job, int64_t pages) {
+  if (cache_.make_room(pages)) return true;
+  for (size_t latest = jobs_.size() - 1; latest > job && pages_.free_pages() < pages; --latest) {
+    Job& victim = *jobs_[latest];
+    if (victim.cached() == 0) continue;
+    if (victim.pending() == 1 || victim.in_prompt()) ++preemptions_;
+    while (victim.cached() > 0 && pages_.free_pages() < pages) {
+      victim.sequence->truncate((std::ssize(victim.sequence->pages()) - 1) * kPageTokens);
+    }
+  }
+  return pages_.free_pages() >= pages;
+}
+
+// The first prompt that is too long for the step leaves half of the rows to later ones that would end within them.
+void Scheduler::share_prompt_rows() {
+  const bool any_decodes = !std::ranges::all_of(running_, &Job::in_prompt);
+  int64_t room = any_decodes ? ceil_div(limits_.prompt_rows, 4) : limits_.prompt_rows;
+  Job* long_job = nullptr;
+  for (Job* job : running_) {
+    if (!job->in_prompt()) continue;
+    if (const int64_t left = job->prompt_length - job->cached(); left <= room) {
+      job->rows = left;
+    } else if (long_job == nullptr) {
+      long_job = job;
+      job->rows = ceil_div(room, 2);
+    }
+    room -= job->rows;
+  }
+  if (long_job != nullptr) long_job->rows += room;
+}
+
+// Drafts may take pages from the prefix cache, but never from a job.
+void Scheduler::offer_draft_room(int64_t promised_pages) {
+  for (Job* job : running_) {
+    job->draft_room = 0;
+    if (job->in_prompt() || job->pending() > 1) continue;
+    int64_t room = std::min<int64_t>({job->draft_bounds.most, kMaxDraft, limits_.context - std::ssize(job->tokens)});
+    if (job->max_tokens > 0) room = std::min(room, job->max_tokens - std::ssize(job->generated()) - 1);
+    const int64_t more_pages = pages_wanted(*job, room) - pages_wanted(*job);
+    if (cache_.make_room(promised_pages + more_pages)) {
+      promised_pages += more_pages;
+    } else {
+      room = round_up(std::ssize(job->tokens), kPageTokens) - std::ssize(job->tokens);
+    }
+    job->draft_room = static_cast<int>(room);
+  }
+}
+
+std::span<const StepEntry> Scheduler::entries() {
+  entries_.clear();
+  for (Job* job : running_) {
+    TEMPER_ASSERT(job->drafts() <= job->draft_room);
+    const std::span<const Token> own = std::span(job->tokens).subspan(job->cached(), job->rows);
+    entries_.push_back({.sequence = &*job->sequence,
+                        .tokens = job->draft.empty() ? own : job->draft,
+                        .kind = job->in_prompt() ? RowKind::Prompt : RowKind::Decode,
+                        .outputs = job->rows == job->pending() ? 1 + job->drafts() : 0,
+                        .sampler = job->sampler});
   }
   return entries_;
 }
 
-Finish Scheduler::add_token(Job& job, Token token) const {
-  job.tokens.push_back(token);
-  if (!job.on_token(token)) return Finish::Stopped;
-  if (std::ssize(job.generated()) == job.max_tokens) return Finish::Length;
-  return std::ssize(job.tokens) > limits_.context ? Finish::ContextFull : Finish::NotYet;
+void Scheduler::accept(std::span<const Token> drawn) {
+  for (size_t i = 0; i < running_.size(); ++i) {
+    Job& job = *running_[i];
+    const StepEntry& entry = entries_[i];
+    if (entry.kind == RowKind::Prompt) cache_.keep(job.sequence->fork(job.cached()), job.prompt_length);
+    if (entry.outputs > 0) add_tokens(job, drawn.first(entry.outputs));
+    drawn = drawn.subspan(entry.outputs);
+  }
+  TEMPER_ASSERT(drawn.empty());
 }
 
-void Scheduler::accept(std::span<const Token> drawn) {
-  TEMPER_ASSERT(drawn.size() == drawing_.size());
-  for (size_t i = 0; i < drawn.size(); ++i) drawing_[i]->finish = add_token(*drawing_[i], drawn[i]);
-  std::erase_if(jobs_, [](const Job* job) { return job->finish != Finish::NotYet; });
+void Scheduler::add_tokens(Job& job, std::span<const Token> drawn) const {
+  job.drafted += job.drafts();
+  for (size_t row = 0; job.finish == Finish::NotYet; ++row) {
+    const Token token = drawn[row];
+    job.tokens.push_back(token);
+    if (std::ssize(job.tokens) > limits_.context) job.finish = Finish::ContextFull;
+    if (std::ssize(job.generated()) == job.max_tokens) job.finish = Finish::Length;
+    if (std::ranges::count(job.end_tokens, token) > 0) job.finish = Finish::EndToken;
+    if (row + 1 == drawn.size() || job.draft[row + 1] != token) break;
+    ++job.accepted;
+  }
+  job.sequence->truncate(std::ssize(job.tokens) - 1);
+}
+
+int64_t Scheduler::pages_in_use() const {
+  std::vector<bool> used(pages_.high_water());
+  for (const Job* job : jobs_) {
+    if (!job->sequence) continue;
+    for (const int32_t page : job->sequence->pages()) used[page] = true;
+  }
+  return std::count(used.begin(), used.end(), true);
 }
 
 }  // namespace temper

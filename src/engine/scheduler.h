@@ -1,67 +1,61 @@
 #pragma once
 
-#include <functional>
 #include <span>
 #include <vector>
 
-#include "engine/step.h"
+#include "engine/job.h"
+#include "engine/prefix_cache.h"
 
 namespace temper {
 
-enum class Finish {
-  NotYet,
-  Stopped,      // By its on_token.
-  Length,       // It has max_tokens.
-  ContextFull,  // There is no room for another token.
-  Cancelled,
-};
-
-// One prompt to continue. It and what it points to must stay in place until it has finished.
-struct Job {
-  Sequence* sequence = nullptr;  // Whatever it holds of the start of the prompt is reused.
-  std::vector<Token> tokens;     // The prompt. Drawn tokens are appended.
-  const Sampler* sampler = nullptr;
-  int64_t max_tokens = -1;                                           // Negative for no limit.
-  std::function<bool(Token)> on_token = [](Token) { return true; };  // Returns false to stop.
-
-  // Set by the scheduler.
-  int64_t prompt_length = 0;
-  int64_t reused = 0;  // Tokens of the prompt that were already in the cache.
-  Finish finish = Finish::NotYet;
-
-  std::span<const Token> generated() const { return std::span(tokens).subspan(prompt_length); }
-};
-
-// Decides what each step holds; it never touches a device. Jobs are served in order of arrival, and when pages run
-// out the latest gives up its cache and later computes it again, its generated tokens as decode rows once more.
+// Decides what each step holds; it never touches a device. Jobs are served in order of arrival. When pages run out
+// the prefix cache gives way first, and then the latest job, which later computes again what it lost: its generated
+// tokens as decode rows once more.
 //
-//   while (!scheduler.idle()) scheduler.accept(engine.step(scheduler.next_step()));
+//   scheduler.plan();  // Drafts may be added to the jobs that it returns.
+//   scheduler.accept(engine.step(scheduler.entries()));
 class Scheduler {
  public:
   struct Limits {
-    int64_t context = 0;      // Tokens of one sequence.
-    int64_t prompt_rows = 0;  // In one step, so that a long prompt does not stall the others.
-    int64_t sequences = 1;    // In one step.
+    int64_t context = 0;           // Tokens of one sequence.
+    int64_t prompt_rows = 0;       // In one step. A quarter of it while any job decodes, which would wait for them.
+    int64_t sequences = 1;         // Jobs that run at once.
+    int64_t cached_sequences = 0;  // Kept for their prefixes.
   };
 
-  Scheduler(const PageAllocator& pages, const Limits& limits) : pages_(pages), limits_(limits) {}
+  Scheduler(PageAllocator& pages, const Limits& limits)
+      : pages_(pages), limits_(limits), cache_(pages, limits.cached_sequences) {}
 
-  void submit(Job& job);  // Throws for a prompt that is empty or too long.
-  void cancel(Job& job);  // Not between next_step() and accept().
-  bool idle() const { return jobs_.empty(); }
+  // The job must stay in place until it is retired. Throws for a prompt that is empty or too long.
+  void submit(Job& job);
+  // Its sequence goes to the prefix cache. A job that has finished must be retired before the next plan().
+  void retire(Job& job);
 
-  std::span<const StepEntry> next_step();
-  void accept(std::span<const Token> drawn);  // What that step returned.
+  // Sets each job's part of the next step, and returns those that are in it.
+  std::span<Job* const> plan();
+  std::span<const StepEntry> entries();
+  // Takes what that step drew. Drafts are kept as far as they equal the draws, and the rest is rolled back.
+  void accept(std::span<const Token> drawn);
+
+  std::span<Job* const> jobs() const { return jobs_; }
+  int64_t preemptions() const { return preemptions_; }
+  int64_t pages_in_use() const;  // By jobs, as opposed to the prefix cache alone.
 
  private:
-  bool make_room(size_t job, int64_t promised_pages);
-  Finish add_token(Job& job, Token token) const;
+  void choose_leader(Job& job) const;
+  void find_sequence(Job& job);
+  bool make_room(size_t job, int64_t pages);
+  void share_prompt_rows();
+  void offer_draft_room(int64_t promised_pages);
+  void add_tokens(Job& job, std::span<const Token> drawn) const;
 
-  const PageAllocator& pages_;
+  PageAllocator& pages_;
   Limits limits_;
-  std::vector<Job*> jobs_;  // Unfinished, the earliest first.
+  PrefixCache cache_;
+  std::vector<Job*> jobs_;     // The earliest first.
+  std::vector<Job*> running_;  // In the current step.
   std::vector<StepEntry> entries_;
-  std::vector<Job*> drawing_;  // The jobs of the entries that have an output.
+  int64_t preemptions_ = 0;
 };
 
 }  // namespace temper

@@ -6,7 +6,7 @@
 #include "dispatch/devices.h"
 #include "engine/benchmark.h"
 #include "engine/engine.h"
-#include "engine/scheduler.h"
+#include "engine/generator.h"
 #include "models/architecture.h"
 #include "tiny_checkpoint.h"
 
@@ -51,15 +51,6 @@ class AdaptersTest : public testing::Test {
     return result;
   }
 
-  Job answer(Sequence& sequence, const AdapterScales& scales, std::vector<Token> prompt) {
-    sequence.set_adapters(scales);
-    Job job{.sequence = &sequence, .tokens = std::move(prompt), .max_tokens = 8};
-    Scheduler scheduler(engine.pages(), {.context = 512, .prompt_rows = 512});
-    scheduler.submit(job);
-    while (!scheduler.idle()) scheduler.accept(engine.step(scheduler.next_step()));
-    return job;
-  }
-
   Checkpoint base = tiny_checkpoint();
   std::vector<Adapter> adapters = {random_adapter(base, 3), random_adapter(base, 8)};
   Model model = load_model(base, adapters);
@@ -92,22 +83,25 @@ TEST_F(AdaptersTest, AnUnusedAdapterChangesNothingOnTheCpu) {
 }
 
 TEST_F(AdaptersTest, ACacheServesOnlyTheScalesThatFilledIt) {
-  Sequence fresh = engine.new_sequence();
-  const std::vector<Token> cold = answer(fresh, second, text).tokens;
+  Generator generator(engine, nullptr, nullptr, {.cached_sequences = 8});
+  const auto answer = [&](const AdapterScales& scales, const std::vector<Token>& prompt) {
+    return generate(generator, {.prompt = prompt, .sampling = {.temperature = 0}, .max_tokens = 8, .adapters = scales});
+  };
+  Engine other(model, *backend, selector, options);
+  Generator fresh(other, nullptr, nullptr, {});
+  const std::vector<Token> cold =
+      generate(fresh, {.prompt = text, .sampling = {.temperature = 0}, .max_tokens = 8, .adapters = second}).tokens;
 
-  Sequence sequence = engine.new_sequence();
-  EXPECT_NE(answer(sequence, first, text).tokens, cold);
-  Sequence elsewhere = engine.new_sequence();
-  answer(elsewhere, second, random_tokens(30, kVocabulary, 2));
-  const Job switched = answer(sequence, second, text);
-  EXPECT_EQ(switched.reused, 0);
+  EXPECT_NE(answer(first, text).tokens, cold);
+  answer(second, random_tokens(30, kVocabulary, 2));
+  const Generation switched = answer(second, text);
+  EXPECT_EQ(switched.reused_tokens, 0);
   EXPECT_EQ(switched.tokens, cold);
 
-  Sequence forked = sequence.fork(100);
-  const Job warm = answer(forked, second, text);
-  EXPECT_EQ(warm.reused, kPageTokens);
+  const Generation warm = answer(second, text);
+  EXPECT_EQ(warm.reused_tokens, 99);
   EXPECT_EQ(warm.tokens, cold);
-  EXPECT_EQ(answer(forked, AdapterScales({0, 0.5}), text).reused, 0);
+  EXPECT_EQ(answer(AdapterScales({0, 0.5}), text).reused_tokens, 0);
 }
 
 TEST_F(AdaptersTest, ProductsShareTheirGains) {

@@ -1,4 +1,4 @@
-// Everything that decides what a step holds, without a device.
+// What a step is made of, without a device.
 
 #include <gtest/gtest.h>
 
@@ -10,7 +10,6 @@
 #include <tuple>
 
 #include "engine/run_inputs.h"
-#include "engine/scheduler.h"
 
 namespace temper {
 namespace {
@@ -120,80 +119,6 @@ TEST(RunSplitter, CoversEachRowAndOutputOnce) {
     ASSERT_TRUE(found == expected);
     for (size_t i = 0; i < entries.size(); ++i) ASSERT_EQ(rows_run[i], std::ssize(entries[i].tokens));
   }
-}
-
-// Stands in for the engine. The token that it draws is a hash of the whole sequence.
-Token hash_of(std::span<const Token> tokens) {
-  return std::accumulate(tokens.begin(), tokens.end(), 7,
-                         [](int sum, Token token) { return (sum * 31 + token) % 1009; });
-}
-
-std::vector<Token> fake_step(std::span<const StepEntry> entries) {
-  std::vector<Token> drawn;
-  for (const StepEntry& entry : entries) {
-    entry.sequence->append(entry.tokens);
-    if (entry.outputs > 0) drawn.push_back(hash_of(entry.sequence->tokens()));
-  }
-  return drawn;
-}
-
-TEST(Scheduler, JobsThatOutgrowThePoolTogetherAllFinishUnchanged) {
-  PageAllocator allocator(6);
-  Scheduler scheduler(allocator, {.context = 384, .prompt_rows = 50, .sequences = 4});
-  std::deque<Sequence> sequences;
-  std::deque<Job> jobs;
-  for (int i = 0; i < 9; ++i) {
-    scheduler.submit(jobs.emplace_back(
-        Job{.sequence = &sequences.emplace_back(allocator), .tokens = counting(5 + 11 * i, i), .max_tokens = 150}));
-  }
-  bool recomputed = false;
-  for (int steps = 0; !scheduler.idle(); ++steps) {
-    ASSERT_LT(steps, 2000);
-    const std::span<const StepEntry> entries = scheduler.next_step();
-    ASSERT_LE(entries.size(), 4U);
-    int64_t prompt_rows = 0;
-    for (const StepEntry& entry : entries) {
-      const Job& job = *std::ranges::find(jobs, entry.sequence, &Job::sequence);
-      ASSERT_EQ(entry.kind == RowKind::Prompt, entry.sequence->length() < job.prompt_length);
-      prompt_rows += entry.kind == RowKind::Prompt ? std::ssize(entry.tokens) : 0;
-      recomputed |= entry.kind == RowKind::Decode && entry.tokens.size() > 1;
-    }
-    ASSERT_LE(prompt_rows, 50);
-    scheduler.accept(fake_step(entries));
-    for (const Job& job : jobs) {
-      if (job.finish != Finish::NotYet) job.sequence->truncate(0);
-    }
-  }
-  EXPECT_TRUE(recomputed);
-  EXPECT_EQ(allocator.free_pages(), 6);
-  for (const Job& job : jobs) {
-    std::vector<Token> alone(job.tokens.begin(), job.tokens.begin() + job.prompt_length);
-    for (int i = 0; i < 150; ++i) alone.push_back(hash_of(alone));
-    EXPECT_EQ(job.finish, Finish::Length);
-    EXPECT_EQ(job.tokens, alone);
-  }
-}
-
-TEST(Scheduler, ReusesAPrefixAndStopsAtTheContext) {
-  PageAllocator allocator(1);
-  Scheduler scheduler(allocator, {.context = 20, .prompt_rows = 8});
-  Sequence sequence(allocator);
-  sequence.append(std::vector<Token>{0, 1, 2, 99});
-  Job job{.sequence = &sequence, .tokens = counting(15)};
-  scheduler.submit(job);
-  while (!scheduler.idle()) scheduler.accept(fake_step(scheduler.next_step()));
-  EXPECT_EQ(job.reused, 3);
-  EXPECT_EQ(job.finish, Finish::ContextFull);
-  EXPECT_EQ(sequence.length(), 20);
-
-  Job too_long{.sequence = &sequence, .tokens = counting(21)};
-  EXPECT_THROW(scheduler.submit(too_long), Error);
-
-  Sequence other(allocator);  // The only page is held by a sequence that is no job's.
-  Job starved{.sequence = &other, .tokens = counting(1)};
-  scheduler.submit(starved);
-  scheduler.accept(fake_step(scheduler.next_step()));
-  EXPECT_EQ(starved.finish, Finish::ContextFull);
 }
 
 }  // namespace

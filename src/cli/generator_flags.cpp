@@ -1,0 +1,99 @@
+#include "cli/generator_flags.h"
+
+#include <algorithm>
+
+#include "engine/placement/fit.h"
+#include "engine/speculation/model_drafter.h"
+#include "engine/speculation/ngram_drafter.h"
+#include "models/architecture.h"
+
+namespace temper {
+namespace {
+
+void step_once(Engine& engine, RowKind kind) {
+  const Token token = 0;
+  Sequence scratch = engine.new_sequence();
+  engine.step({.sequence = &scratch, .tokens = {&token, 1}, .kind = kind});
+}
+
+}  // namespace
+
+EngineOptions LoadedModels::fit(EngineOptions engine_options) const {
+  if (!draft) return target.fit(std::move(engine_options));
+  Model both = target.model;
+  both.blocks.insert(both.blocks.end(), draft->blocks.begin(), draft->blocks.end());
+  both.weight_bytes += draft->weight_bytes;
+  engine_options.adapters = target.adapter_scales;
+  return fit_to_device(both, *target.device.backend, std::move(engine_options));
+}
+
+void GeneratorFlags::declare(Flags& flags) {
+  engine.declare(flags);
+  flags
+      .add("-md,--model-draft,--spec-draft-model", draft_model.file, "A smaller model that drafts tokens for the model")
+      .shown_as("PATH");
+  flags.add("-hfd,--hf-repo-draft", draft_model.repository, "The same, on Hugging Face").shown_as("OWNER/NAME[:QUANT]");
+  flags.add("--spec-type", spec_type, "What drafts (default: draft-simple with a draft model, or else none)")
+      .one_of({"none", "draft-simple", "ngram-simple"});
+  DraftBounds& bounds = options.draft_bounds;
+  flags.add("--spec-draft-n-min,--draft-min", bounds.least, "The fewest tokens to draft in a step").at_least(0);
+  flags.add("--spec-draft-n-max,--draft-max", bounds.most, "The most tokens to draft in a step; more than 15 is 15")
+      .at_least(0);
+}
+
+Speculation GeneratorFlags::speculation() const {
+  const std::string type = spec_type.value_or(draft_model.given() ? "draft-simple" : "none");
+  if (type == "none") return Speculation::None;
+  if (options.draft_bounds.least > options.draft_bounds.most) {
+    throw UsageError(fmt::format("--spec-draft-n-min is {}, which is more than --spec-draft-n-max, {}",
+                                 options.draft_bounds.least, options.draft_bounds.most));
+  }
+  if (type == "draft-simple") {
+    if (!draft_model.given()) throw UsageError("--spec-type draft-simple needs a draft model: give -md");
+    if (!draft_model.file.empty() && !draft_model.repository.empty()) throw UsageError("give -md or -hfd, not both");
+    return Speculation::DraftModel;
+  }
+  if (draft_model.given()) throw UsageError(fmt::format("--spec-type {} has no draft model: leave out -md", type));
+  return Speculation::Ngram;
+}
+
+LoadedModels GeneratorFlags::load(WithTokenizer tokenizer) const {
+  const Speculation chosen = speculation();
+  LoadedModels loaded{.target = engine.load(tokenizer),
+                      .speculation = chosen,
+                      .draft_name = spec_type.value_or("none"),
+                      .options = options};
+  loaded.options.overlap = loaded.target.device.backend->device().id != "cpu";
+  if (chosen == Speculation::DraftModel) {
+    const Checkpoint checkpoint = open_checkpoint(draft_model.path(), tokenizer);
+    if (tokenizer == WithTokenizer::Yes)
+      require_same_vocabulary(loaded.target.checkpoint.metadata, checkpoint.metadata);
+    loaded.draft = load_model(checkpoint);
+    loaded.draft_name = checkpoint.path;
+  }
+  return loaded;
+}
+
+Runner::Runner(const LoadedModels& loaded, const EngineOptions& fitted, const Tokenizer* tokenizer)
+    : engine_(loaded.target.start(fitted)),
+      drafter_(start_drafter(loaded)),
+      generator_(engine_, tokenizer, drafter_.get(), loaded.options) {}
+
+std::unique_ptr<Drafter> Runner::start_drafter(const LoadedModels& loaded) {
+  const int64_t vocabulary = engine_.model().vocabulary();
+  if (loaded.speculation == Speculation::None) return nullptr;
+  if (loaded.speculation == Speculation::Ngram) return std::make_unique<NgramDrafter>(vocabulary);
+  EngineOptions options = engine_.options();
+  options.adapters = {};
+  draft_engine_.emplace(*loaded.draft, *loaded.target.device.backend, *loaded.target.device.selector, options);
+  return std::make_unique<ModelDrafter>(*draft_engine_, vocabulary, loaded.options.cached_sequences);
+}
+
+void Runner::warm_up() {
+  step_once(engine_, RowKind::Decode);
+  if (!draft_engine_) return;
+  step_once(*draft_engine_, RowKind::Decode);
+  step_once(*draft_engine_, RowKind::Prompt);
+}
+
+}  // namespace temper

@@ -1,0 +1,162 @@
+#include "engine/speculation/draft_policy.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace temper {
+namespace {
+
+constexpr double kFirstGuess = 0.75;    // The acceptance rate before anything is known.
+constexpr double kPriorWeight = 4;      // How many outcomes a prior counts for.
+constexpr double kOwnMemory = 0.95;     // What is left of a job's record after each outcome.
+constexpr double kCommonMemory = 0.99;  // The same for that of all jobs, which is each job's prior.
+constexpr double kLeastGain = 1.03;     // Less is within the error of the estimates.
+constexpr double kProbeShare = 0.015;   // Of the time, for drafts that are not expected to pay.
+
+double toward(double average, double sample, double share) {
+  return average + share * (std::clamp(sample, average / 2, average * 1.5) - average);
+}
+
+size_t grade(int run) { return std::bit_width(static_cast<unsigned>(std::min(run, 8))); }
+
+}  // namespace
+
+void Timing::add(double seconds) {
+  if (settled()) {
+    seconds_ = toward(seconds_, seconds, 0.2);
+  } else {
+    seconds_ = samples_++ == 0 ? seconds : std::min(seconds_, seconds);
+  }
+}
+
+void StepCosts::add(int rows, double seconds) {
+  if (rows > kMaxRunDecodeRows) return;
+  Timing& timing = by_rows_[rows];
+  if (timing.settled() && rows == last_rows_) {
+    factor_ = toward(factor_, seconds / timing.seconds(), 0.3);
+  } else {
+    timing.add(seconds / factor_);
+  }
+  last_rows_ = rows;
+}
+
+int StepCosts::estimate(int rows, Table& table) const {
+  table[rows] = factor_ * by_rows_[rows].seconds();
+  if (!by_rows_[rows].settled()) return rows;
+  const auto draw_line = [&](int from, int to, double slope) {
+    for (int width = from + 1; width <= to; ++width) table[width] = table[from] + slope * (width - from);
+  };
+  int known = rows;
+  for (int width = rows + 1; width <= kMaxRunDecodeRows; ++width) {
+    if (!by_rows_[width].settled()) continue;
+    draw_line(known, width, (factor_ * by_rows_[width].seconds() - table[known]) / (width - known));
+    known = width;
+  }
+  const int widest = std::min(2 * known, kMaxRunDecodeRows);
+  draw_line(known, widest, known == rows ? 0 : std::max(table[known] - table[rows], 0.0) / (known - rows));
+  // No step is quicker for having more rows, whatever the noise says.
+  for (int width = rows + 1; width <= widest; ++width) table[width] = std::max(table[width], table[rows]);
+  return widest;
+}
+
+void Acceptance::add(int run, bool accepted, double memory) {
+  Count& count = by_run_[grade(run)];
+  count = {count.tried * memory + 1, count.accepted * memory + (accepted ? 1 : 0)};
+}
+
+double Acceptance::rate(int run, double prior) const {
+  const Count& count = by_run_[grade(run)];
+  return (count.accepted + kPriorWeight * prior) / (count.tried + kPriorWeight);
+}
+
+double DraftPolicy::chance(const Bid& bid, int place) const {
+  const int run = bid.offer.matched + place;
+  return bid.own->rate(run, common_.rate(run, kFirstGuess));
+}
+
+double DraftPolicy::backlog_seconds(const Bid& bid) const {
+  if (bid.offer.backlog == 0 || backlog_tokens_ == 0) return 0;
+  return draft_step_.seconds() + static_cast<double>(bid.offer.backlog) * backlog_seconds_ / backlog_tokens_;
+}
+
+// Adds one draft at a time, always the likeliest to be kept, and then goes back to where the speed was highest.
+void DraftPolicy::choose(int rows, std::span<Bid> bids) {
+  const int plain_rows = rows;
+  int longest = 0;
+  for (Bid& bid : bids) {
+    bid.count = bid.least;
+    rows += bid.least;
+    longest = std::max(longest, bid.least);
+  }
+  if (rows >= kMaxRunDecodeRows || bids.empty()) return;
+  StepCosts::Table table;
+  const int widest = steps_.estimate(rows, table);
+  if (widest == rows) return;
+
+  double tokens = plain_rows;
+  std::array<double, kMaxRunDecodeRows> next;  // The chance that a bid's next draft is kept, with all before it.
+  for (size_t i = 0; i < bids.size(); ++i) {
+    next[i] = chance(bids[i], 0);
+    for (int place = 1; place <= bids[i].least; ++place) {
+      tokens += next[i];
+      next[i] *= chance(bids[i], place);
+    }
+  }
+  double best_speed = kLeastGain * tokens / (table[rows] + longest * draft_step_.seconds());
+  int best_width = rows;
+  double backlogs = 0;
+  std::array<Bid*, kMaxRunDecodeRows + 1> added;  // By the width that it made.
+  int width = rows;
+  while (width < widest) {
+    size_t pick = bids.size();
+    for (size_t i = 0; i < bids.size(); ++i) {
+      if (bids[i].count < bids[i].offer.most && (pick == bids.size() || next[i] > next[pick])) pick = i;
+    }
+    if (pick == bids.size()) break;
+    Bid& bid = *(added[++width] = &bids[pick]);
+    if (bid.count == 0) backlogs += backlog_seconds(bid) / static_cast<double>(bid.horizon);
+    longest = std::max(longest, ++bid.count);
+    tokens += next[pick];
+    next[pick] *= chance(bid, bid.count);
+    const double speed = tokens / (table[width] + longest * draft_step_.seconds() + backlogs);
+    if (speed > best_speed) {
+      best_speed = speed;
+      best_width = width;
+    }
+  }
+  for (; width > best_width; --width) --added[width]->count;
+  if (best_width == plain_rows) probe(rows, bids, table);
+}
+
+void DraftPolicy::probe(int rows, std::span<Bid> bids, const StepCosts::Table& table) {
+  Bid& bid = bids[probes_ % bids.size()];
+  const double cost = backlog_seconds(bid) + draft_step_.seconds() + table[rows + 1] - table[rows];
+  // A right guess has saved a share of a step, which may go on the next try.
+  const double saved = last_was_right_ ? table[rows] / rows : 0;
+  if (cost > kProbeShare * seconds_since_draft_ + saved) return;
+  bid.count = 1;
+  ++probes_;
+}
+
+void DraftPolicy::add_backlog_time(int64_t tokens, double seconds) {
+  backlog_tokens_ = 0.8 * backlog_tokens_ + static_cast<double>(tokens);
+  backlog_seconds_ = 0.8 * backlog_seconds_ + std::max(seconds - draft_step_.seconds(), 0.0);
+}
+
+void DraftPolicy::add_draft_time(int longest, double seconds) { draft_step_.add(seconds / longest); }
+
+void DraftPolicy::add_step_time(int rows, double seconds) {
+  steps_.add(rows, seconds);
+  seconds_since_draft_ += seconds;
+}
+
+void DraftPolicy::add_outcome(const Bid& bid, int drafted, int accepted) {
+  for (int place = 0; place < std::min(accepted + 1, drafted); ++place) {
+    bid.own->add(bid.offer.matched + place, place < accepted, kOwnMemory);
+    common_.add(bid.offer.matched + place, place < accepted, kCommonMemory);
+  }
+  last_was_right_ = accepted > 0;
+  seconds_since_draft_ = 0;
+}
+
+}  // namespace temper

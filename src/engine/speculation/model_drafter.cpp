@@ -1,0 +1,122 @@
+#include "engine/speculation/model_drafter.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "ops/kv_cache.h"
+
+namespace temper {
+namespace {
+
+// Without the unused ones that pad its end.
+std::span<const std::string> real_tokens(const Metadata& metadata) {
+  std::span<const std::string> tokens = metadata.get_strings("tokenizer.ggml.tokens");
+  if (!metadata.contains("tokenizer.ggml.token_type")) return tokens;
+  const std::vector<int64_t> types = metadata.get_ints("tokenizer.ggml.token_type");
+  size_t count = std::min(tokens.size(), types.size());
+  while (count > 0 && types[count - 1] == static_cast<int64_t>(TokenType::Unused)) --count;
+  return tokens.first(count);
+}
+
+}  // namespace
+
+void require_same_vocabulary(const Metadata& target, const Metadata& draft) {
+  const std::span<const std::string> wanted = real_tokens(target);
+  const std::span<const std::string> found = real_tokens(draft);
+  const auto [in_target, in_draft] = std::ranges::mismatch(wanted, found);
+  if (in_target == wanted.end() || in_draft == found.end()) return;
+  fail("the draft model has another vocabulary: its token {} is {:?}, and the model's is {:?}",
+       in_target - wanted.begin(), *in_draft, *in_target);
+}
+
+ModelDrafter::Reader& ModelDrafter::reader_of(const Job& job) {
+  if (const auto found = readers_.find(&job); found != readers_.end()) return found->second;
+  Sequence sequence = cache_.take(std::span(job.tokens).first(job.tokens.size() - 1), {});
+  const int64_t length = sequence.length();
+  return readers_.emplace(&job, Reader{std::move(sequence), length}).first->second;
+}
+
+// A token that only the target's padding has is read as token 0.
+std::span<const Token> ModelDrafter::unread(const Job& job, Reader& reader, int64_t count) const {
+  reader.fed.clear();
+  for (const Token token : std::span(job.tokens).subspan(reader.agreed, count)) {
+    reader.fed.push_back(token < vocabulary() ? token : 0);
+  }
+  reader.agreed += count;
+  return reader.fed;
+}
+
+Offer ModelDrafter::offer(const Job& job) {
+  Reader& reader = reader_of(job);
+  const std::span<const Token> before_last = std::span(job.tokens).first(job.tokens.size() - 1);
+  const int64_t agreed = std::min({reader.agreed, reader.sequence.length(), std::ssize(before_last)});
+  reader.sequence.truncate(agreed +
+                           common_prefix(before_last.subspan(agreed), reader.sequence.tokens().subspan(agreed)));
+  reader.agreed = reader.sequence.length();
+  const int64_t backlog = std::ssize(before_last) - reader.agreed;
+  const int64_t room = engine_.options().context - std::ssize(before_last);
+  return {.most = static_cast<int>(std::clamp<int64_t>(room, 0, kMaxDraft)),
+          .backlog = backlog < kMostCarried ? 0 : backlog};
+}
+
+// Jobs that are not in this step give way after the prefix cache.
+bool ModelDrafter::make_room(int64_t pages) {
+  if (cache_.make_room(pages)) return true;
+  std::erase_if(readers_, [](const auto& reader) { return reader.first->rows == 0; });
+  return engine_.pages().free_pages() >= pages;
+}
+
+int64_t ModelDrafter::catch_up(std::span<const Order> orders) {
+  int64_t read = 0;
+  for (const Order& order : orders) {
+    const Job& job = *order.job;
+    if (std::ssize(job.tokens) - reader_of(job).agreed > kPageTokens) forget(job);  // Another may have read it since.
+    Reader& reader = reader_of(job);
+    const int64_t backlog = std::ssize(job.tokens) - 1 - reader.agreed;
+    const int64_t rows = std::min(backlog, engine_.options().chunk_rows - read);
+    if (backlog < kMostCarried || rows == 0 || !make_room(reader.sequence.pages_to_append(backlog))) continue;
+    engine_.step({&reader.sequence, unread(job, reader, rows), RowKind::Prompt});
+    if (rows >= kPageTokens) cache_.keep(reader.sequence.fork(reader.agreed), job.prompt_length);
+    read += rows;
+  }
+  return read;
+}
+
+void ModelDrafter::draft(std::span<const Order> orders) {
+  active_.clear();
+  entries_.clear();
+  int64_t promised_pages = 0;
+  for (const auto& [job, count] : orders) {
+    Reader& reader = reader_of(*job);
+    const int64_t rows = std::ssize(job->tokens) - reader.agreed;
+    const int64_t pages = reader.sequence.pages_to_append(rows + count - 1);
+    if (rows > kMostCarried || !make_room(promised_pages + pages)) continue;
+    promised_pages += pages;
+    active_.push_back({job, count});
+    entries_.push_back(
+        {.sequence = &reader.sequence, .tokens = unread(*job, reader, rows), .sampler = job->draft_sampler});
+  }
+
+  while (!active_.empty()) {
+    const std::span<const Token> drawn = engine_.step(entries_);
+    size_t kept = 0;
+    for (size_t i = 0; i < active_.size(); ++i) {
+      if (drawn[i] >= target_vocabulary_) continue;
+      Job& job = *active_[i].job;
+      job.draft.push_back(drawn[i]);
+      if (job.drafts() == active_[i].count) continue;
+      active_[kept] = active_[i];
+      entries_[kept] = entries_[i];
+      entries_[kept++].tokens = std::span(job.draft).last(1);
+    }
+    active_.resize(kept);
+    entries_.resize(kept);
+  }
+}
+
+void ModelDrafter::forget(const Job& job) {
+  if (auto reader = readers_.extract(&job)) cache_.keep(std::move(reader.mapped().sequence), job.prompt_length);
+}
+
+}  // namespace temper
