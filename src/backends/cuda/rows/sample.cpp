@@ -15,9 +15,13 @@ void record(Builder& builder, const Op& op, const Config& /*config*/) {
   const SampleParams params{.logits = builder.address<float>(sample.logits),
                             .rules = builder.address<SampleRule>(sample.rules),
                             .adjustments = builder.address<LogitAdjustment>(sample.adjustments),
+                            .masks = builder.address<uint32_t>(sample.masks),
                             .adjusted = builder.workspace<float>(rows * slices * kSliceTokens),
                             .maxima = builder.workspace<float>(rows * slices),
+                            .top_tokens = builder.address<int32_t>(sample.top_tokens),
+                            .logprobs = builder.address<float>(sample.logprobs),
                             .out = builder.address<int32_t>(sample.out),
+                            .top_capacity = kMaxTopTokens,
                             .vocabulary = vocabulary,
                             .slices = slices};
   builder.launch(scan_logits_kernel(), {blocks(rows, ceil_div(slices, kScanWarps)), kScanWarps * kWarpLanes}, params);

@@ -9,6 +9,9 @@ namespace {
 
 constexpr int kMaxCandidates = 4096;
 
+// Removes NaN and -0.
+TEMPER_DEVICE_INLINE float cleaned(float logit) { return fmaxf(logit, -kInfinity) + 0.0F; }
+
 __global__ void __launch_bounds__(kScanWarps* kWarpLanes) scan_logits(const SampleParams p) {
   let_next_kernel_start();
   const int64_t row = blockIdx.x;
@@ -22,6 +25,8 @@ __global__ void __launch_bounds__(kScanWarps* kWarpLanes) scan_logits(const Samp
     if (before) adjustment += span / 2 + 1;
     span = before ? (span - 1) / 2 : span / 2;
   }
+  uint32_t allowed = rule.mask_words == 0 ? ~0U : 0;
+  if (first_token / 32 < rule.mask_words) allowed = p.masks[rule.first_mask_word + first_token / 32];
   wait_for_inputs();
   if (slice >= p.slices) return;
 
@@ -32,7 +37,7 @@ __global__ void __launch_bounds__(kScanWarps* kWarpLanes) scan_logits(const Samp
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     if (adjustment < end && adjustment->token == first_token + i) logits[i] = adjusted(logits[i], *adjustment++);
-    logits[i] = fmaxf(logits[i], -kInfinity) + 0.0F;  // Removes NaN and -0.
+    logits[i] = has_bit(allowed, first_token + i) ? cleaned(logits[i]) : -kInfinity;
   }
   reinterpret_cast<float4*>(p.adjusted)[(row * p.slices + slice) * kWarpLanes + lane_index()] = {logits[0], logits[1],
                                                                                                  logits[2], logits[3]};
@@ -109,6 +114,8 @@ struct Candidate {
   int32_t token;
 };
 
+TEMPER_DEVICE_INLINE Candidate no_candidate() { return {-kInfinity, INT32_MAX}; }
+
 struct Best {
   TEMPER_DEVICE_INLINE Candidate operator()(Candidate a, Candidate b) const {
     return a.score > b.score || (a.score == b.score && a.token < b.token) ? a : b;
@@ -169,6 +176,37 @@ class Candidates {
   float floor_;
 };
 
+// Each thread offers the best of its own tokens that is not yet reported, so only a round's winner looks again.
+TEMPER_DEVICE_INLINE void report_logprobs(const SampleParams& p, int64_t row, int32_t drawn, int count) {
+  const float* logits = p.logits + row * p.vocabulary;
+  const auto best_after = [&](Candidate last) {
+    Candidate best = no_candidate();
+#pragma unroll 8
+    for (int token = threadIdx.x; token < p.vocabulary; token += kDrawThreads) {
+      const float logit = cleaned(logits[token]);
+      if (logit < last.score || (logit == last.score && token > last.token)) best = Best{}(best, {logit, token});
+    }
+    return best;
+  };
+  Candidate own = best_after({kInfinity, -1});
+  const float best = block_reduce(own.score, -kInfinity, Max{});
+  float total = 0;
+#pragma unroll 8
+  for (int token = threadIdx.x; token < p.vocabulary; token += kDrawThreads)
+    total += expf(cleaned(logits[token]) - best);
+  const float log_total = logf(block_reduce(total, 0.0F, Sum{}));
+
+  float* logprobs = p.logprobs + row * (1 + p.top_capacity);
+  if (threadIdx.x == 0) logprobs[0] = cleaned(logits[drawn]) - best - log_total;
+#pragma unroll 1
+  for (int i = 1; i < count; ++i) {
+    if (block_reduce(own, no_candidate(), Best{}).token != own.token) continue;
+    p.top_tokens[row * p.top_capacity + i - 1] = own.token;
+    logprobs[i] = own.score - best - log_total;
+    own = best_after(own);
+  }
+}
+
 __global__ void __launch_bounds__(kDrawThreads) draw_token(const SampleParams p) {
   constexpr float kNoiseSpan = 19.5F;  // From the least Gumbel noise to the greatest.
   constexpr float kMassBits = 40;
@@ -212,8 +250,7 @@ __global__ void __launch_bounds__(kDrawThreads) draw_token(const SampleParams p)
   }
   lowest = fmaxf(lowest, floor);
 
-  constexpr Candidate kNone{-kInfinity, INT32_MAX};
-  Candidate winner = kNone;
+  Candidate winner = no_candidate();
   candidates.for_each([&](Candidate candidate) {
     if (candidate.score < lowest) return;
     if (!greedy)
@@ -221,8 +258,9 @@ __global__ void __launch_bounds__(kDrawThreads) draw_token(const SampleParams p)
           (candidate.score - best) / rule.temperature + gumbel_noise(rule.seed, rule.position, candidate.token);
     winner = Best{}(winner, candidate);
   });
-  winner = block_reduce(winner, kNone, Best{});
+  winner = block_reduce(winner, no_candidate(), Best{});
   if (threadIdx.x == 0) p.out[row] = winner.token;
+  if (rule.logprobs > 0) report_logprobs(p, row, winner.token, rule.logprobs);
 }
 
 }  // namespace

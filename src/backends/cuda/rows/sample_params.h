@@ -13,9 +13,13 @@ struct SampleParams {
   const float* logits;
   const SampleRule* rules;
   const LogitAdjustment* adjustments;
+  const uint32_t* masks;
   float* adjusted;  // [rows][slices * kSliceTokens], padded with minus infinity.
   float* maxima;    // [rows][slices]
+  int32_t* top_tokens;
+  float* logprobs;
   int32_t* out;
+  int top_capacity;  // Of a row of top_tokens.
   int vocabulary;
   int slices;
 };
