@@ -1,0 +1,97 @@
+#include "text/reply/reply_grammar.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "files/file_io.h"
+#include "text/grammar/json_syntax.h"
+
+namespace temper {
+namespace {
+
+using grammar::Grammar;
+using grammar::kEnd;
+using grammar::kNever;
+using grammar::Node;
+
+Node arguments(Grammar& grammar, const ReplyDemands& demands, const ReplyDemands::Function& function) {
+  static const Json kNoParameters = {{"properties", Json::object()}};
+  const grammar::Tags* tags = demands.format->tags ? &*demands.format->tags : nullptr;
+  try {
+    return grammar::arguments_rule(grammar, function.parameters ? *function.parameters : kNoParameters, tags);
+  } catch (const Error& error) {
+    const std::string cause =
+        fmt::format("the parameters of {} cannot be enforced: {}", quote(function.name), error.what());
+    if (function.strict || demands.must_call) throw Error(cause);
+    log_warning("{}; any arguments are allowed", cause);
+    return grammar::arguments_rule(grammar, true, tags);
+  }
+}
+
+// From after the marker.
+Node calls(Grammar& grammar, const ReplyDemands& demands) {
+  const ToolFormat& format = *demands.format;
+  const Node call = grammar.declare();
+  Node after = grammar.literal(format.close, kEnd);
+  if (demands.parallel && !format.between.empty()) after = grammar.either(after, grammar.literal(format.between, call));
+  after = grammar.literal(format.after_arguments, after);
+
+  Node any = kNever;
+  for (const ReplyDemands::Function& function : demands.functions) {
+    const Node rest = grammar.literal(format.after_name, grammar.call(arguments(grammar, demands, function), after));
+    any = grammar.either(any, grammar.literal(function.name, rest));
+  }
+  grammar.define(call, any);
+  Node entry = kNever;
+  for (const std::string_view opening : format.openings) entry = grammar.either(entry, grammar.literal(opening, call));
+  return entry;
+}
+
+// Any text, except that what starts like a call must be one.
+Node text_or_calls(Grammar& grammar, const ReplyDemands& demands, Node called, Node space) {
+  if (!demands.format->marker.empty()) return grammar.until(demands.format->marker, called, kEnd);
+  std::vector<std::string> heads;
+  for (const ReplyDemands::Function& function : demands.functions) {
+    for (std::string& head : demands.format->heads(function.name)) heads.push_back(std::move(head));
+  }
+  return grammar.either(grammar.call(space, called), grammar.unless({heads.begin(), heads.end()}));
+}
+
+Node content(Grammar& grammar, const Json& schema) {
+  try {
+    return grammar::value_rule(grammar, schema);
+  } catch (const Error& error) {
+    fail("the JSON schema cannot be enforced: {}", error.what());
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<const Grammar> reply_grammar(const ReplyDemands& demands) {
+  if (!demands.schema && demands.functions.empty()) return nullptr;
+  const auto result = std::make_shared<Grammar>();
+  Grammar& grammar = *result;
+  const Node space = grammar.repeat(grammar.character({{'\n', '\n'}, {' ', ' '}}, kEnd), 0, 2, kEnd);
+  const Node called = demands.functions.empty() ? kNever : calls(grammar, demands);
+
+  Node answer = kNever;
+  if (demands.must_call || demands.schema) {
+    if (called != kNever) answer = grammar.literal(demands.format->marker, called);
+    const Node value = demands.schema ? content(grammar, *demands.schema) : kNever;
+    answer = grammar.call(space, demands.must_call ? answer : grammar.either(answer, value));
+  } else {
+    answer = text_or_calls(grammar, demands, called, space);
+  }
+
+  if (demands.reasoning != ReplyShape::Reasoning::Ignored) {
+    const Node reasoned = grammar.until(kThinkClose, answer);
+    answer = demands.reasoning == ReplyShape::Reasoning::Opened
+                 ? reasoned
+                 : grammar.either(answer, grammar.call(space, grammar.literal(kThinkOpen, reasoned)));
+  }
+  require(grammar.finish(answer), "the JSON schema cannot be enforced: no value meets it");
+  return result;
+}
+
+}  // namespace temper
