@@ -4,6 +4,7 @@
 #include <array>
 
 #include "tuner/cases/experts.h"
+#include "tuner/cases/hybrid.h"
 #include "tuner/cases/latent.h"
 #include "tuner/cases/suites.h"
 #include "tuner/title_filter.h"
@@ -28,6 +29,9 @@ constexpr std::array kSuites = {
     Suite{"route", add_route_checks, add_route_benchmarks},
     Suite{"experts_up", add_experts_up_checks, add_experts_up_benchmarks},
     Suite{"experts_down", add_experts_down_checks, add_experts_down_benchmarks},
+    Suite{"delta_net", add_delta_net_checks, add_delta_net_benchmarks},
+    Suite{"gate", add_gate_checks, add_gate_benchmarks},
+    Suite{"scatter", add_scatter_checks, add_scatter_benchmarks},
     Suite{"sample", add_sample_checks, add_sample_benchmarks},
     Suite{"softmax", add_softmax_checks, add_softmax_benchmarks},
     Suite{"reduce", add_reduce_checks, add_reduce_benchmarks},

@@ -52,7 +52,9 @@ CpuBackend::CpuBackend(const DeviceOptions& options, std::optional<int64_t> pack
       packing_budget_(packing_budget) {
   const Machine machine{.kernels = &runtime_.kernels, .threads = runtime_.pool.threads()};
   add_attention(registry_, machine);
+  add_delta_net(registry_, machine);
   add_experts(registry_, machine);
+  add_gate(registry_, machine);
   add_gather(registry_, machine);
   add_head_linear(registry_, machine);
   add_latent_store(registry_, machine);
@@ -63,6 +65,7 @@ CpuBackend::CpuBackend(const DeviceOptions& options, std::optional<int64_t> pack
   add_rope_store(registry_, machine);
   add_route(registry_, machine);
   add_sample(registry_, machine);
+  add_scatter(registry_, machine);
   add_softmax(registry_, machine);
 }
 

@@ -120,6 +120,7 @@ struct AttentionArgs {
 // Sampling keeps the largest logit of each chunk of this many, to skip most of the vocabulary.
 constexpr int kLogitChunk = 64;
 
+struct DeltaKernels;   // In delta_kernels.h.
 struct TensorKernels;  // In tensor_kernels.h.
 
 struct Kernels {
@@ -142,6 +143,7 @@ struct Kernels {
   uint32_t (*read_memory)(const std::byte* bytes, int64_t count);
   double (*spin_multipliers)(int64_t rounds);
   const TensorKernels* tensors;
+  const DeltaKernels* delta;
 };
 
 }  // namespace temper::cpu

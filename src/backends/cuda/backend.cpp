@@ -20,8 +20,9 @@ class CudaBackend final : public Backend {
         resources_(std::make_shared<const Gpu>(std::stoi(device.id.substr(kIdPrefix.size())), options.pose_as)),
         kernels_(device.id) {
     if (!options.pose_as.empty()) device_.family = options.pose_as;
-    for (const auto add : {add_gather, add_norm, add_linear, add_rope_store, add_attention, add_latent, add_route,
-                           add_experts, add_sample, add_softmax, add_reduce, add_matmul}) {
+    for (const auto add :
+         {add_gather, add_norm, add_linear, add_rope_store, add_attention, add_latent, add_route, add_experts,
+          add_delta_net, add_gate, add_scatter, add_sample, add_softmax, add_reduce, add_matmul}) {
       add(kernels_, *resources_.gpu);
     }
   }

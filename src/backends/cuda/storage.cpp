@@ -5,7 +5,9 @@
 #include "backends/cuda/experts/experts.h"
 #include "backends/cuda/rows/norm.h"
 #include "ops/attention.h"
+#include "ops/delta_net.h"
 #include "ops/experts.h"
+#include "ops/gate.h"
 #include "ops/latent.h"
 #include "ops/linear.h"
 #include "ops/rope_store.h"
@@ -20,6 +22,8 @@ std::vector<Value> half_operands(const Op& op) {
   if (op.is<ExpertsUp>()) return {op.as<ExpertsUp>().x, op.as<ExpertsUp>().out};
   if (op.is<ExpertsDown>()) return {op.as<ExpertsDown>().x};
   if (op.is<Attention>()) return {op.as<Attention>().queries, op.as<Attention>().out};
+  if (op.is<DeltaNet>()) return {op.as<DeltaNet>().x, op.as<DeltaNet>().out};
+  if (op.is<Gate>()) return {op.as<Gate>().x, op.as<Gate>().input, op.as<Gate>().out};
   if (op.is<HeadLinear>()) return {op.as<HeadLinear>().x, op.as<HeadLinear>().out};
   if (op.is<LatentStore>()) {
     const auto& store = op.as<LatentStore>();

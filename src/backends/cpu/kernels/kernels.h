@@ -19,5 +19,6 @@ double exponentiate(const float* logits, int64_t chunks, float best, float* weig
 uint32_t read_memory(const std::byte* bytes, int64_t count);
 double spin_multipliers(int64_t rounds);
 extern const TensorKernels kTensorKernels;
+extern const DeltaKernels kDeltaKernels;
 
 }  // namespace temper::cpu::TEMPER_ISA

@@ -29,6 +29,7 @@ extern constinit const Kernels kKernels = {
     .read_memory = read_memory,
     .spin_multipliers = spin_multipliers,
     .tensors = &kTensorKernels,
+    .delta = &kDeltaKernels,
 };
 
 }  // namespace temper::cpu::TEMPER_ISA

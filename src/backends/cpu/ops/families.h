@@ -46,7 +46,9 @@ KernelFamily row_family(const Machine& machine) {
 }
 
 void add_attention(Registry<Builder>& registry, const Machine& machine);
+void add_delta_net(Registry<Builder>& registry, const Machine& machine);
 void add_experts(Registry<Builder>& registry, const Machine& machine);
+void add_gate(Registry<Builder>& registry, const Machine& machine);
 void add_gather(Registry<Builder>& registry, const Machine& machine);
 void add_head_linear(Registry<Builder>& registry, const Machine& machine);
 void add_latent_store(Registry<Builder>& registry, const Machine& machine);
@@ -57,6 +59,7 @@ void add_reduce(Registry<Builder>& registry, const Machine& machine);
 void add_rope_store(Registry<Builder>& registry, const Machine& machine);
 void add_route(Registry<Builder>& registry, const Machine& machine);
 void add_sample(Registry<Builder>& registry, const Machine& machine);
+void add_scatter(Registry<Builder>& registry, const Machine& machine);
 void add_softmax(Registry<Builder>& registry, const Machine& machine);
 
 }  // namespace temper::cpu

@@ -9,6 +9,8 @@ __global__ void __launch_bounds__(kCopyThreads) copy_rows(const CopyRowsParams p
   let_next_kernel_start();
   wait_for_inputs();
   const int64_t row = p.indices == nullptr ? blockIdx.x : p.indices[blockIdx.x];
+  const int target_row = p.target_rows == nullptr ? blockIdx.x : p.target_rows[blockIdx.x];
+  if (target_row < 0) return;
   for (int first = threadIdx.x; first < p.target.row_stride; first += kInFlight * kCopyThreads) {
     float values[kInFlight];
 #pragma unroll
@@ -19,7 +21,7 @@ __global__ void __launch_bounds__(kCopyThreads) copy_rows(const CopyRowsParams p
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const int column = first + i * kCopyThreads;
-      if (column < p.target.row_stride) store(p.target, blockIdx.x, column, values[i]);
+      if (column < p.target.row_stride) store(p.target, target_row, column, values[i]);
     }
   }
 }
