@@ -17,6 +17,7 @@ struct EngineOptions {
   int64_t max_chunk_rows = kMaxChunkRows;  // Bounds that, whether it is given or the default.
   KvTypes kv_types;
   AdapterScales adapters;  // What a new sequence starts with.
+  int64_t states = 1;      // Sequences of a recurrent model that may hold tokens at once.
 };
 
 // Is given the logits of the step's output number `output`, which are valid until it returns.

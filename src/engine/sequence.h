@@ -6,6 +6,7 @@
 
 #include "engine/adapter_scales.h"
 #include "engine/page_allocator.h"
+#include "engine/recurrent_state.h"
 #include "text/tokenizer.h"
 
 namespace temper {
@@ -13,7 +14,7 @@ namespace temper {
 int64_t pages_for(int64_t tokens);
 
 // The tokens whose keys and values are in the cache, and the pages that hold them. Only full pages are ever shared,
-// so a shared page is never written.
+// so a shared page is never written. In a recurrent model it also has a state, which can go back only a little way.
 class Sequence {
  public:
   explicit Sequence(PageAllocator& allocator, AdapterScales adapters = {})
@@ -31,11 +32,19 @@ class Sequence {
   void set_adapters(const AdapterScales& adapters);
 
   int64_t pages_to_append(int64_t count) const { return pages_for(length() + count) - std::ssize(pages_); }
-  // Enough pages must be free. Engine::step calls this, and fills them.
+  // Enough pages must be free, and a state if it is empty. Engine::step calls this, and fills them.
   void append(std::span<const Token> tokens);
-  // Keeps at most `count` tokens: fewer, if that would end inside a shared page.
+  const RecurrentState& state() const { return state_; }
+  // Brings a recurrent state over `rows` of the appended tokens: see StepEntry::tentative. Engine::step calls this.
+  StateSpan advance_state(int64_t rows, RowKind kind, bool tentative = false) {
+    return state_.advance(*allocator_, rows, kind, tentative);
+  }
+
+  // Keeps at most `count` tokens: fewer, if that would end inside a shared page. A recurrent sequence can drop only
+  // the decode rows of its last step, and must keep one if it has just been forked. Further back, it keeps nothing.
   void truncate(int64_t count);
-  // A sequence with the same adapters that shares the full pages within this one's first `count` tokens.
+  // A sequence with the same adapters that shares the full pages within this one's first `count` tokens. For a
+  // recurrent one a state must be free, and the result is empty unless truncate() could reach the end of those pages.
   Sequence fork(int64_t count) const;
 
  private:
@@ -43,6 +52,7 @@ class Sequence {
   AdapterScales adapters_;
   std::vector<Token> tokens_;
   std::vector<int32_t> pages_;
+  RecurrentState state_;
 };
 
 }  // namespace temper

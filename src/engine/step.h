@@ -25,6 +25,8 @@ struct StepEntry {
   RowKind kind = RowKind::Decode;
   int64_t outputs = 1;               // How many of the last rows yield logits and a token.
   const Sampler* sampler = nullptr;  // None takes the likeliest token.
+  // Decode rows make a recurrent sequence's earlier rows permanent. With this, its last kLogRows can still be dropped.
+  bool tentative = false;
 };
 
 // The rows of one entry that are in one run.
