@@ -26,15 +26,16 @@ History read_history(const Attention& op, const ReferenceMemory& memory, const S
   return history;
 }
 
-// Adds to `result` what one head's query at `position` draws from the history.
-void attend(const Attention& op, const History& history, std::span<const double> query, int position, double sink,
-            std::span<double> result) {
+// Adds to `result` what one head's query draws from the history up to `position`. `mask` is its row's, or empty.
+void attend(const Attention& op, const History& history, std::span<const double> query, int position,
+            std::span<const double> mask, double sink, std::span<double> result) {
   const int first = op.window > 0 ? std::max(0, position + 1 - op.window) : 0;
   std::vector<double> weights;
   double largest = sink;
   for (int key = first; key <= position; ++key) {
     const double score = dot(query, history.keys[key]) * op.scale;
     weights.push_back(op.softcap > 0 ? op.softcap * std::tanh(score / op.softcap) : score);
+    if (!mask.empty()) weights.back() += mask[key];
     largest = std::max(largest, weights.back());
   }
   if (std::isinf(largest) && largest < 0) return;
@@ -67,11 +68,19 @@ void Attention::validate() const {
   require(window >= 0 && softcap >= 0, "attention: window is {} and softcap is {}; neither may be negative", window,
           softcap);
   if (sinks) Expect(kName, "sinks", sinks).dtype({DType::F32}).shape({heads()});
+  if (mask) {
+    Expect(kName, "mask", mask).dtype({DType::F32}).shape({queries.rows(), mask.columns()});
+    require(mask.columns() >= batch.max_kv_length, "attention: the mask has {} columns, too few for {} positions",
+            mask.columns(), batch.max_kv_length);
+    require(window == 0, "attention: there is both a mask and a window of {}; put the window in the mask", window);
+  }
+  if (gates) Expect(kName, "gates", gates).dtype({DType::F32}).shape({queries.rows(), 2 * out_shape().columns()});
   Expect(kName, "out", out).dtype({out_dtype()}).shape(out_shape()).contiguous();
 }
 
 Operands Attention::operands() const {
-  return {.reads = {queries, cache.keys, cache.values, batch.sequences, batch.pages, sinks}, .writes = {out}};
+  return {.reads = {queries, cache.keys, cache.values, batch.sequences, batch.pages, sinks, mask, gates},
+          .writes = {out}};
 }
 
 // For a batch that fills its bounds: every sequence has max_sequence_rows rows and max_kv_length positions.
@@ -80,17 +89,19 @@ Cost Attention::cost() const {
   const double sequence_rows = std::min<double>(batch.max_sequence_rows, rows);
   const double sequences = std::min<double>(std::ceil(rows / sequence_rows), batch.sequences.rows());
   double read = batch.max_kv_length;
-  double seen = std::max(read - (sequence_rows - 1) / 2, 1.0);  // By the average query.
+  double seen = mask ? read : std::max(read - (sequence_rows - 1) / 2, 1.0);  // By the average query.
   if (window > 0) {
     read = std::min(read, window + sequence_rows - 1);
     seen = std::min<double>(seen, window);
   }
-  return {.bytes = sequences * read * cache.position_bytes() + queries.bytes() + out.bytes(),
+  return {.bytes = sequences * read * cache.position_bytes() + queries.bytes() + out.bytes() +
+                   (mask ? 4 * rows * read : 0) + (gates ? gates.bytes() : 0),
           .flops = 2 * rows * heads() * seen * (cache.key_dim() + cache.value_dim())};
 }
 
 Problem Attention::problem() const {
-  return {.traits = cache.traits() + (window > 0 ? " window" : "") + (softcap > 0 ? " softcap" : ""),
+  return {.traits =
+              cache.traits() + (window > 0 ? " window" : "") + (softcap > 0 ? " softcap" : "") + (mask ? " mask" : ""),
           .sizes = {{"rows", queries.rows()},
                     {"sequence_rows", batch.max_sequence_rows},
                     {"kv_length", batch.max_kv_length},
@@ -114,15 +125,24 @@ void Attention::reference(ReferenceMemory& memory) const {
       const History history = read_history(*this, memory, sequence, kv_head);
       for (int step = 0; step < sequence.row_count; ++step) {
         const int64_t row = sequence.first_row + step;
+        const int position = sequence.kv_length - (mask ? 1 : sequence.row_count - step);
+        const std::vector<double> row_mask = mask ? memory.row(mask, row) : std::vector<double>{};
         for (int head = kv_head * group; head < (kv_head + 1) * group; ++head) {
           attend(*this, history, std::span(all_queries).subspan(row * queries.columns() + head * key_dim, key_dim),
-                 sequence.kv_length - sequence.row_count + step, sink_scores[head],
+                 position, row_mask, sink_scores[head],
                  std::span(results.at(row)).subspan(head * value_dim, value_dim));
         }
       }
     }
   }
-  for (int64_t row = 0; row < out.rows(); ++row) memory.set_row(out, row, results[row]);
+  for (int64_t row = 0; row < out.rows(); ++row) {
+    if (gates) {
+      const std::vector<double> own = memory.row(gates, row);
+      for (int64_t i = 0; i < out.columns(); ++i)
+        results[row][i] /= 1 + std::exp(-own[i + (i / value_dim + 1) * value_dim]);
+    }
+    memory.set_row(out, row, results[row]);
+  }
 }
 
 }  // namespace temper

@@ -11,8 +11,9 @@ void RopeStore::validate() const {
   Expect(kName, "queries", queries).dtype({DType::F32}).rank(2);
   const int64_t rows = queries.rows();
   const int64_t key_dim = cache.key_dim();
-  require(queries.columns() % key_dim == 0,
-          "rope_store: queries are {} wide, which is not a whole number of heads of {}", queries.columns(), key_dim);
+  require(queries.columns() % query_stride() == 0,
+          "rope_store: queries are {} wide, which is not a whole number of heads of {}", queries.columns(),
+          query_stride());
   Expect(kName, "keys", keys).dtype({DType::F32}).shape({rows, cache.kv_heads() * key_dim});
   Expect(kName, "values", values).dtype({DType::F32}).shape({rows, int64_t{cache.kv_heads()} * cache.value_dim()});
   if (query_gain) Expect(kName, "query_gain", query_gain).dtype({DType::F32}).shape({key_dim});
@@ -32,8 +33,8 @@ Operands RopeStore::operands() const {
 
 Cost RopeStore::cost() const {
   const int64_t stored = queries.rows() * cache.position_bytes();
-  return {.bytes = static_cast<double>(queries.bytes() + keys.bytes() + values.bytes() + out.bytes() + stored),
-          .flops = 3.0 * (queries.shape.elements() + keys.shape.elements())};
+  return {.bytes = static_cast<double>(2 * out.bytes() + keys.bytes() + values.bytes() + stored),
+          .flops = 3.0 * (out.shape.elements() + keys.shape.elements())};
 }
 
 Problem RopeStore::problem() const {
@@ -50,19 +51,21 @@ void RopeStore::reference(ReferenceMemory& memory) const {
 
   for (int64_t row = 0; row < queries.rows(); ++row) {
     const Turns turns = turns_at(memory.records(positions)[row], frequencies, rope.magnitude);
-    const auto prepared = [&](const Value& source, std::span<const double> gains) {
-      std::vector<double> elements = memory.row(source, row);
-      for (size_t first = 0; first < elements.size(); first += key_dim) {
-        normalise_head(std::span(elements).subspan(first, key_dim), gains, epsilon);
-        turn(std::span(elements).subspan(first, key_dim), turns, rope.pairing);
+    const auto prepared = [&](const Value& source, int64_t stride, std::span<const double> gains) {
+      const std::vector<double> all = memory.row(source, row);
+      std::vector<double> elements;
+      for (auto head = all.begin(); head != all.end(); head += stride) {
+        elements.insert(elements.end(), head, head + key_dim);
+        normalise_head(std::span(elements).last(key_dim), gains, epsilon);
+        turn(std::span(elements).last(key_dim), turns, rope.pairing);
       }
       return elements;
     };
-    memory.set_row(out, row, prepared(queries, query_gains));
+    memory.set_row(out, row, prepared(queries, query_stride(), query_gains));
 
     const int32_t slot = memory.records(slots)[row];
     if (slot < 0) continue;
-    const std::vector<double> key = prepared(keys, key_gains);
+    const std::vector<double> key = prepared(keys, key_dim, key_gains);
     const std::vector<double> value = memory.row(values, row);
     for (int head = 0; head < cache.kv_heads(); ++head) {
       memory.set_row(cache.keys, cache.row_of(slot, head), std::span(key).subspan(head * key_dim, key_dim));

@@ -23,21 +23,23 @@ struct Rope {
 struct RopeStore {
   TEMPER_OPERATOR("rope_store");
 
-  Value queries;     // F32 [rows, heads * key_dim], strided.
+  Value queries;     // F32 [rows, heads * query_stride()], strided.
   Value keys;        // F32 [rows, kv_heads * key_dim], strided.
   Value values;      // F32 [rows, kv_heads * value_dim], strided.
   Value query_gain;  // F32 [key_dim], optional: RMS norm of each head.
   Value key_gain;    // Likewise.
   float epsilon = 1e-6F;
+  bool gated = false;  // Each query head is followed by as many elements for Attention::gates, which are skipped.
   Rope rope;
   Value positions;  // I32 [rows]
   Value slots;      // I32 [rows]: page * kPageTokens + cell, or -1 for a padding row, which is not stored.
   KvCache cache;
   Value out;  // F32 [rows, heads * key_dim]: the turned queries.
 
-  int heads() const { return static_cast<int>(queries.columns() / cache.key_dim()); }
+  int query_stride() const { return (gated ? 2 : 1) * cache.key_dim(); }
+  int heads() const { return static_cast<int>(queries.columns() / query_stride()); }
   static DType out_dtype() { return DType::F32; }
-  Shape out_shape() const { return queries.shape; }
+  Shape out_shape() const { return {queries.rows(), int64_t{heads()} * cache.key_dim()}; }
 };
 
 }  // namespace temper

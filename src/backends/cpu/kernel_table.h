@@ -97,7 +97,8 @@ struct alignas(64) SoftmaxState {
 
 struct AttentionQuery {
   const float* scaled;  // [key_dim], times the scale of the scores.
-  int position;
+  int position;         // The last that it may see.
+  const float* mask;    // By position, or null.
   SoftmaxState* state;  // Overwritten.
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "ops/latent.h"
 
@@ -59,6 +60,23 @@ Value make_queries(Workload& workload, const AttentionSpec& spec, int64_t rows, 
   return workload.input(DType::F32, shape, values);
 }
 
+// Rows take turns: one adds to every score, one also hides half of its keys, one hides all but a late run of them, and
+// one hides all. Columns past a sequence's length hold NaN.
+Value make_mask(Workload& workload, const AttentionSpec& spec, int64_t rows, int64_t columns) {
+  constexpr float kHidden = -std::numeric_limits<float>::infinity();
+  std::vector<float> mask(rows * columns, std::numeric_limits<float>::quiet_NaN());
+  int64_t row = 0;
+  for (const auto& [count, kv_length] : spec.sequences) {
+    for (const int64_t end = row + count; row < end; ++row) {
+      for (int key = 0; key < kv_length; ++key) {
+        const std::array hidden = {false, workload.random().below(2) == 0, key < kv_length * 7 / 8, true};
+        mask[row * columns + key] = cyclic(hidden, row) ? kHidden : workload.random().between(-2, 2);
+      }
+    }
+  }
+  return workload.input(DType::F32, {rows, columns}, mask);
+}
+
 Tolerance tolerance_of(const Attention& op, const AttentionSpec& spec, int64_t rows) {
   return [=](const ReferenceMemory& memory, const Rounding& rounding) {
     const double operand = std::max(
@@ -76,24 +94,53 @@ void record(Workload& workload, const AttentionSpec& spec, int64_t max_kv_length
   const float scale = 1 / std::sqrt(static_cast<float>(spec.shape.key_dim));
   Attention op{.queries = make_queries(workload, spec, paged.rows() + spec.padding_rows, scale),
                .cache = paged.cache(),
-               .batch = paged.batch(workload, spec.padding_rows > 0),
+               .batch = paged.batch(workload, spec.padding_rows > 0, max_kv_length),
                .scale = scale,
                .window = spec.window,
                .softcap = spec.softcap,
                .sinks = spec.sinks ? workload.constant(workload.random().bell(spec.shape.heads, 3)) : Value{}};
-  op.batch.max_kv_length = std::max(op.batch.max_kv_length, max_kv_length);
+  const int64_t rows = op.queries.rows();
+  if (spec.mask) op.mask = make_mask(workload, spec, rows, op.batch.max_kv_length + 3);
+  if (spec.gates) op.gates = workload.random_input(DType::F32, {rows, 2 * op.out_shape().columns()});
   const Value whole = workload.add_checked(op);
   workload.allow(whole, tolerance_of(op, spec, paged.rows()));
-  if (!workload.wants_twins() || op.queries.rows() == 1) return;
+  if (!workload.wants_twins() || rows == 1) return;
 
   // A middle row of the last sequence, as the only row of a step.
   const SequenceShape last = spec.sequences.back();
   const int from_end = (last.rows + 1) / 2;
   const int64_t row = paged.rows() - from_end;
-  op.queries = workload.copy_of_rows(op.queries, row);
-  op.batch = paged.batch_of_one(workload, spec.sequences.size() - 1, last.kv_length - from_end);
+  for (Value* by_row : {&op.queries, &op.mask, &op.gates}) {
+    if (*by_row) *by_row = workload.copy_of_rows(*by_row, row);
+  }
+  op.batch = paged.batch_of_one(workload, spec.sequences.size() - 1, last.kv_length - (spec.mask ? 1 : from_end));
   workload.expect_twin({whole, row * whole.columns(), workload.add_checked(op)});
   workload.allow(op.out, tolerance_of(op, spec, 1));
+}
+
+// With the projections on either side, as a model records it. The reference is the absorbed form, whichever form the
+// back end takes.
+void record_projected(Workload& workload, const AttentionSpec& spec, int max_kv_length) {
+  constexpr int kExpanded = 128;
+  const HeadShape& shape = spec.shape;
+  const int query_size = kExpanded + shape.key_dim - shape.value_dim;
+  const PagedCache paged(workload, shape, spec.sequences);
+  if (!workload.is_timed()) fill_cache(workload, paged, spec);
+  const Shape size{paged.rows() + spec.padding_rows, int64_t{shape.heads} * query_size};
+  Attention op{.queries = workload.add(
+                   HeadLinear{.x = workload.random_input(DType::F32, size),
+                              .weight = workload.random_weight(DType::F16, {shape.heads, shape.value_dim, kExpanded})}),
+               .cache = paged.cache(),
+               .batch = paged.batch(workload, spec.padding_rows > 0, max_kv_length),
+               .scale = kScoreDeviation / std::sqrt(static_cast<float>(shape.key_dim))};
+  HeadLinear values{.x = workload.add(op),
+                    .weight = workload.random_weight(DType::F16, {shape.heads, kExpanded, shape.value_dim})};
+  op.out = workload.add_checked(values);
+  op.cache.values = op.cache.values.slice_columns(0, kExpanded);
+  workload.allow(op.out, [op, rows = paged.rows()](const ReferenceMemory& memory, const Rounding& rounding) {
+    // Each projection rounds as often again as attention does.
+    return attention_tolerances(op, memory, rows, std::sqrt(3) * rounding.operand() * (1 + kScoreDeviation));
+  });
 }
 
 // Rows over keys: "1/100+4/70", or "32x1/4096" for many alike.
@@ -185,6 +232,18 @@ void add_options(Cases& cases) {
   }
 }
 
+void add_masks_and_gates(Cases& cases) {
+  using enum DType;
+  for (const HeadShape& shape :
+       {HeadShape{4, 2, 64, 64}, HeadShape{3, 1, 128, 128, Q8_0, Q4_0}, HeadShape{6, 1, 256, 256}, latent_shape(3)}) {
+    add_steps(cases, {.shape = shape, .mask = true});
+    add_steps(cases, {.shape = shape, .gates = true});
+    add_steps(cases, {.shape = shape, .softcap = 5, .sinks = true, .mask = true, .gates = true});
+    add(cases, {.row_kind = RowKind::Decode, .shape = shape, .sequences = {{5, 4500}}, .mask = true, .gates = true});
+    add(cases, {.shape = shape, .sequences = {{70, 300}}, .mask = true});
+  }
+}
+
 void add_pitfalls(Cases& cases) {
   add_steps(cases, {.shape = {2, 1, 64, 64}, .scores = Scores::FarBelowZero});
   for (const RowKind row_kind : kRowKinds) {
@@ -217,6 +276,19 @@ void add_latent(Cases& cases) {
   add(cases, {.row_kind = RowKind::Decode, .shape = latent_shape(2), .sequences = {{2, 700}}, .scores = Scores::Equal});
   add(cases, {.shape = latent_shape(2, DType::Q4_0), .sequences = {{3, 100}}, .unused_pages = 1 << 16});
   add(cases, {.shape = latent_shape(128), .sequences = {{513, 513}}, .window = 2});  // Over 65,536 queries.
+  add(cases, {.shape = latent_shape(128), .sequences = {{2048, 2048}}, .window = 1});
+}
+
+void add_projected(Cases& cases) {
+  const auto add = [&](const AttentionSpec& spec, int max_kv_length = 0) {
+    Case& made = cases.emplace_back(make_case(spec));
+    made.name += fmt::format(" projected{}", flag(max_kv_length > 0, "loose-bound"));
+    made.record = [=](Workload& workload) { record_projected(workload, spec, max_kv_length); };
+  };
+  add({.shape = latent_shape(2), .sequences = {{5, 70}}});
+  add({.shape = latent_shape(16), .sequences = {{500, 550}}});
+  add({.shape = latent_shape(16, DType::Q5_1), .sequences = {{3, 130}, {480, 480}}, .padding_rows = 2}, 1024);
+  add({.shape = latent_shape(7, DType::Q8_0), .sequences = {{600, 600}}}, 1 << 18);  // Too much to expand at once.
 }
 
 }  // namespace
@@ -229,10 +301,10 @@ Case make_case(const AttentionSpec& spec) {
   }
   return {.op = Attention::kName,
           .name = fmt::format(
-              "{} {} batch={}{}{}{}{}{}{}{}", name_of(spec.row_kind), shape.str(), batch_name(spec.sequences),
+              "{} {} batch={}{}{}{}{}{}{}{}{}{}", name_of(spec.row_kind), shape.str(), batch_name(spec.sequences),
               flag(spec.padding_rows > 0, "padded"), flag(spec.window > 0, fmt::format("window={}", spec.window)),
-              flag(spec.softcap > 0, "softcap"), flag(spec.sinks, "sinks"),
-              flag(spec.scores == Scores::FarBelowZero, "low-scores"),
+              flag(spec.softcap > 0, "softcap"), flag(spec.sinks, "sinks"), flag(spec.mask, "mask"),
+              flag(spec.gates, "gates"), flag(spec.scores == Scores::FarBelowZero, "low-scores"),
               flag(spec.scores == Scores::Equal, "equal-scores"), flag(spec.unused_pages > 0, "far-pages")),
           .row_kind = spec.row_kind,
           .record = [spec](Workload& workload) { record(workload, spec); },
@@ -249,8 +321,10 @@ void add_attention_checks(Cases& cases) {
   add_shapes(cases);
   add_lengths(cases);
   add_options(cases);
+  add_masks_and_gates(cases);
   add_pitfalls(cases);
   add_latent(cases);
+  add_projected(cases);
   add_block_checks(cases, Attention::kName);
 }
 
@@ -273,6 +347,16 @@ void add_attention_benchmarks(Cases& cases) {
     for (const int rows : {1, 4}) add(cases, {RowKind::Decode, shape, {{rows, 131072}}});
   }
   for (const int depth : {128, 4096}) add(cases, {RowKind::Decode, latent_shape(16), {{1, depth}}});
+  for (const HeadShape& shape :
+       {HeadShape{24, 4, 256, 256}, HeadShape{16, 16, 192, 128}, HeadShape{32, 8, 128, 128, Q8_0, Q8_0}}) {
+    add(cases, {RowKind::Prompt, shape, {{4096, 4096}}});
+  }
+  for (const DType type : {F16, Q4_0}) {
+    for (const HeadShape& shape :
+         {HeadShape{24, 4, 256, 256, type, type}, HeadShape{32, 4, 128, 128, type, type}, latent_shape(16, type)}) {
+      add(cases, {RowKind::Decode, shape, {{1, 32768}}});
+    }
+  }
   for (const int heads : {16, 128}) add(cases, {RowKind::Prompt, latent_shape(heads), {{2048, 2048}}});
   for (const DType type : {F16, Q8_0, Q4_0}) {
     for (const int rows : {1, 4, 8}) add(cases, {RowKind::Decode, {32, 8, 128, 128, type, type}, {{rows, 131072}}});

@@ -66,14 +66,16 @@ std::vector<int32_t> PagedCache::all_slots() const {
   return slots;
 }
 
-RaggedBatch PagedCache::batch(Workload& workload, bool slack) const {
+RaggedBatch PagedCache::batch(Workload& workload, bool slack, int64_t least_bound) const {
   std::vector<SequenceSpan> spans = spans_;
   if (slack) spans.push_back({});
   const uint32_t longest = std::ranges::max(spans, {}, &SequenceSpan::kv_length).kv_length;
+  std::vector<int32_t> pages = pages_;
+  pages.resize(std::max<size_t>(pages.size(), ceil_div(least_bound, kPageTokens)));
   return {.sequences = workload.records(spans),
-          .pages = workload.records(pages_),
+          .pages = workload.records(pages),
           .max_sequence_rows = std::ranges::max(spans, {}, &SequenceSpan::row_count).row_count,
-          .max_kv_length = slack ? 2 * std::bit_ceil(longest) : longest};
+          .max_kv_length = std::max<int64_t>(slack ? 2 * std::bit_ceil(longest) : longest, least_bound)};
 }
 
 RaggedBatch PagedCache::batch_of_one(Workload& workload, size_t sequence, int position) const {

@@ -45,8 +45,9 @@ class PagedCache {
   std::vector<int32_t> all_slots() const;  // By sequence, then by position.
   int rows() const { return spans_.back().first_row + spans_.back().row_count; }
 
-  // With `slack` it has an unused entry and loose bounds, as in a plan that serves many batches.
-  RaggedBatch batch(Workload& workload, bool slack) const;
+  // With `slack` it has an unused entry and loose bounds, as in a plan that serves many batches. It has room for a
+  // sequence of at least `least_bound` positions.
+  RaggedBatch batch(Workload& workload, bool slack, int64_t least_bound = 0) const;
   // One sequence's one row at `position`.
   RaggedBatch batch_of_one(Workload& workload, size_t sequence, int position) const;
 

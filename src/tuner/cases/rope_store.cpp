@@ -16,7 +16,8 @@ class Builder {
       : workload_(workload), random_(workload.random()), spec_(spec), shape_(spec.shape) {
     const int pairs = spec.pairs > 0 ? spec.pairs : shape_.key_dim / 2;
     for (int pair = 0; pair < pairs; ++pair) frequencies_.push_back(std::pow(5e5F, -static_cast<float>(pair) / pairs));
-    shared_ = {.epsilon = 1e-5F, .rope = {workload.constant(frequencies_), spec.pairing, spec.magnitude}};
+    shared_ = {
+        .epsilon = 1e-5F, .gated = spec.gated, .rope = {workload.constant(frequencies_), spec.pairing, spec.magnitude}};
     key_gains_.assign(shape_.key_dim, 1);
     if (!spec.norm) return;
     std::vector<float> query_gains(shape_.key_dim);
@@ -55,7 +56,7 @@ class Builder {
   }
 
  private:
-  int64_t query_width() const { return int64_t{shape_.heads} * shape_.key_dim; }
+  int64_t query_width() const { return int64_t{shape_.heads} * shape_.key_dim * (spec_.gated ? 2 : 1); }
   int64_t key_width() const { return int64_t{shape_.kv_heads} * shape_.key_dim; }
   int64_t value_width() const { return int64_t{shape_.kv_heads} * shape_.value_dim; }
 
@@ -148,10 +149,11 @@ class Builder {
 
 Case make_case(const RopeStoreSpec& spec) {
   return {.op = RopeStore::kName,
-          .name = fmt::format("{} {}{}{}{}{}{} rows={}", name_of(spec.row_kind), spec.shape.str(),
+          .name = fmt::format("{} {}{}{}{}{}{}{} rows={}", name_of(spec.row_kind), spec.shape.str(),
                               flag(spec.pairing == RopePairing::Adjacent, "adjacent"),
                               flag(spec.pairs > 0, fmt::format("pairs={}", spec.pairs)), flag(spec.norm, "norm"),
-                              flag(spec.magnitude != 1, "scaled"), flag(spec.padding_rows > 0, "padded"), spec.rows),
+                              flag(spec.magnitude != 1, "scaled"), flag(spec.gated, "gated"),
+                              flag(spec.padding_rows > 0, "padded"), spec.rows),
           .row_kind = spec.row_kind,
           .record = [spec](Workload& workload) { Builder(workload, spec).record(); },
           .quick = int64_t{spec.rows} * spec.shape.heads * spec.shape.key_dim < 1 << 15};
@@ -168,7 +170,8 @@ void add_rope_store_checks(Cases& cases) {
                                               .pairs = turn % 7 < 2 ? shape.key_dim / 4 : 0,
                                               .pairing = pairing,
                                               .norm = turn / 4 % 2 == 1,
-                                              .magnitude = turn % 5 == 3 ? 1.25F : 1}));
+                                              .magnitude = turn % 5 == 3 ? 1.25F : 1,
+                                              .gated = turn % 3 == 2}));
     }
   };
   for (const int dim : {32, 64, 80, 96, 112, 128, 192, 256}) add_variants({3, 1, dim, dim});

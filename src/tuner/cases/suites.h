@@ -61,6 +61,7 @@ struct RopeStoreSpec {
   RopePairing pairing = RopePairing::Halves;
   bool norm = false;
   float magnitude = 1;
+  bool gated = false;
 };
 
 struct AttentionSpec {
@@ -74,6 +75,8 @@ struct AttentionSpec {
   bool sinks = false;
   Scores scores = Scores::Random;
   int unused_pages = 0;  // Lie before those in use.
+  bool mask = false;
+  bool gates = false;
 };
 
 struct SampleSpec {

@@ -129,6 +129,10 @@ void soften(const AttentionArgs& args, const AttentionQuery& query, int page, fl
       store(scores + i, tanh(load<F32>(scores + i) / args.softcap) * args.softcap);
     }
   }
+  if (query.mask != nullptr) {
+    const float* mask = query.mask + page * kPageTokens;
+    for (int i = 0; i < min(last + 1, kPageTokens); ++i) scores[i] += mask[i];
+  }
   if (first > 0 || last < kPageTokens - 1) {
     for (int i = 0; i < kPageTokens; i += kLanes) {
       const I32 cell = lane_indices() + i;

@@ -42,6 +42,8 @@ class AttentionLaunch {
         sequences_(builder.ref<const SequenceSpan>(op.batch.sequences)),
         pages_(builder.ref<const int32_t>(op.batch.pages)),
         sinks_(builder.ref<const float>(op.sinks)),
+        mask_(builder.ref<const float>(op.mask)),
+        gates_(builder.ref<const float>(op.gates)),
         out_(builder.ref<float>(op.out)),
         staging_(builder.staging(tiling.split ? staging_bytes(op) : 0)),
         keys_(builder, op.cache.keys),
@@ -142,6 +144,7 @@ class AttentionLaunch {
   }
 
   int position(const Tile& tile, int query) const {
+    if (op_.mask) return tile.sequence.kv_length - 1;
     return tile.sequence.kv_length - tile.sequence.row_count + (tile.first + query) / group_;
   }
 
@@ -161,9 +164,11 @@ class AttentionLaunch {
   void load_queries(const Tile& tile, int kv_head, std::byte* workspace, AttentionQuery* queries) const {
     auto* scaled = reinterpret_cast<float*>(workspace + layout().queries);
     for (int i = 0; i < tile.count; ++i, scaled += keys_.dim) {
-      const float* query = queries_.at(head_row(tile, kv_head, i) * keys_.dim);
+      const int64_t row = head_row(tile, kv_head, i);
+      const float* query = queries_.at(row * keys_.dim);
+      const float* mask = op_.mask ? mask_.at(row / heads_ * op_.mask.row_stride) : nullptr;
       std::transform(query, query + keys_.dim, scaled, [scale = op_.scale](float value) { return value * scale; });
-      queries[i] = {scaled, position(tile, i), state(workspace, tiling_.tile_queries + i)};
+      queries[i] = {scaled, position(tile, i), mask, state(workspace, tiling_.tile_queries + i)};
     }
   }
 
@@ -212,8 +217,11 @@ class AttentionLaunch {
 
   void finish(SoftmaxState* total, int64_t row) const {
     const float inverse = total->total == 0 ? 0 : 1 / total->total;
-    std::transform(sums(total), sums(total) + values_.dim, out_.at(row * values_.dim),
-                   [=](float sum) { return sum * inverse; });
+    float* out = out_.at(row * values_.dim);
+    std::transform(sums(total), sums(total) + values_.dim, out, [=](float sum) { return sum * inverse; });
+    if (!op_.gates) return;
+    const float* gates = gates_.at(row / heads_ * op_.gates.row_stride + (2 * (row % heads_) + 1) * values_.dim);
+    for (int i = 0; i < values_.dim; ++i) out[i] /= 1 + std::exp(-gates[i]);
   }
 
   Attention op_;
@@ -223,6 +231,8 @@ class AttentionLaunch {
   Ref<const SequenceSpan> sequences_;
   Ref<const int32_t> pages_;
   Ref<const float> sinks_;
+  Ref<const float> mask_;
+  Ref<const float> gates_;
   Ref<float> out_;
   Ref<std::byte> staging_;  // States, [splits][rows][heads].
   CacheHalf keys_;

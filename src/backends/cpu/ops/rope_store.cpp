@@ -35,7 +35,7 @@ class RopeStoreLaunch {
     auto* turns = reinterpret_cast<float*>(workspace);
     rotation_.find_turns(*positions_.at(row), turns);
     for (int head = 0; head < heads_; ++head) {
-      prepare(queries_.at(row * op_.queries.row_stride + head * dim), query_gain_.get(), turns,
+      prepare(queries_.at(row * op_.queries.row_stride + int64_t{head} * op_.query_stride()), query_gain_.get(), turns,
               out_.at((row * heads_ + head) * dim));
     }
 

@@ -36,6 +36,7 @@ void launch_rope_store(Builder& builder, const RopeStore& op) {
       .has_gain = {static_cast<bool>(op.query_gain), static_cast<bool>(op.key_gain), 0},
       .heads = op.heads(),
       .kv_heads = op.cache.kv_heads(),
+      .head_size = op.query_stride(),
       .pairs = static_cast<int32_t>(op.rope.frequencies.columns()),
       .adjacent = op.rope.pairing == RopePairing::Adjacent,
       .magnitude = op.rope.magnitude,
@@ -57,7 +58,9 @@ int64_t packed_queries(const Attention& op) { return sequence_rows(op) * (op.hea
 int splits(const Attention& op) { return shader::split_of(static_cast<int>(op.batch.max_kv_length) - 1) + 1; }
 
 shader::AttentionArguments arguments_of(const Attention& op) {
-  return {.heads = op.heads(),
+  return {.mask_stride = op.mask.row_stride,
+          .gate_stride = op.gates.row_stride,
+          .heads = op.heads(),
           .kv_heads = op.cache.kv_heads(),
           .window = op.window,
           .splits = splits(op),
@@ -117,12 +120,13 @@ struct Vector {
                                                  shader::partial_floats(op.cache.value_dim()) * 4);
     builder.dispatch(
         kernel(op), {ceil_div(packed_queries(op), queries), int64_t{splits(op)} * op.cache.kv_heads(), sequences(op)},
-        arguments_of(op), {op.queries, op.cache.keys, op.cache.values, op.batch.sequences, op.batch.pages, partials});
+        arguments_of(op),
+        {op.queries, op.cache.keys, op.cache.values, op.batch.sequences, op.batch.pages, op.mask, partials});
     builder.barrier();
     builder.dispatch(
         {.name = "attention_merge", .constants = {.value_dim = op.cache.value_dim()}, .threads = kSimdWidth},
         {op.heads(), sequence_rows(op), sequences(op)}, arguments_of(op),
-        {partials, op.batch.sequences, op.sinks, op.out});
+        {partials, op.batch.sequences, op.sinks, op.gates, op.out});
   }
 };
 
@@ -161,12 +165,12 @@ struct Tiled {
   }
 
   void launch(Builder& builder, const Attention& op) const {
-    builder.dispatch(
-        kernel(op),
-        {ceil_div(packed_queries(op), 8 * simdgroups),
-         int64_t{shader::value_slices(op.cache.value_dim())} * op.cache.kv_heads(), sequences(op)},
-        arguments_of(op),
-        {op.queries, op.cache.keys, op.cache.values, op.batch.sequences, op.batch.pages, op.sinks, op.out});
+    builder.dispatch(kernel(op),
+                     {ceil_div(packed_queries(op), 8 * simdgroups),
+                      int64_t{shader::value_slices(op.cache.value_dim())} * op.cache.kv_heads(), sequences(op)},
+                     arguments_of(op),
+                     {op.queries, op.cache.keys, op.cache.values, op.batch.sequences, op.batch.pages, op.sinks, op.mask,
+                      op.gates, op.out});
   }
 };
 

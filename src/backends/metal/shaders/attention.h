@@ -19,15 +19,15 @@ inline bool holds(Positions range, int position) { return position >= range.begi
 
 struct Query {
   long index;  // row * heads + head
+  int row;
   int head;
   Positions visible;
 };
 
 inline Query query_at(constant AttentionArguments& args, Sequence sequence, int step, int head) {
-  const int end = sequence.kv_length - sequence.row_count + step + 1;
-  return {long(sequence.first_row + step) * args.heads + head,
-          head,
-          {args.window > 0 ? max(end - args.window, 0) : 0, end}};
+  const int row = sequence.first_row + step;
+  const int end = sequence.kv_length - (args.mask_stride > 0 ? 0 : sequence.row_count - 1 - step);
+  return {long(row) * args.heads + head, row, head, {args.window > 0 ? max(end - args.window, 0) : 0, end}};
 }
 
 inline int packed_queries(constant AttentionArguments& args, Sequence sequence) {
@@ -75,8 +75,25 @@ inline long cache_row_at(
                    position % kPagePositions);
 }
 
-inline float masked_score(constant AttentionArguments& args, float product, Positions visible, int position) {
-  if (!holds(visible, position)) return -INFINITY;
-  const float score = product * args.scale;
-  return args.softcap > 0.0F ? args.softcap * precise::tanh(score / args.softcap) : score;
+// The keys that one query sees, and its row of the mask, if there is one.
+struct Sight {
+  Positions visible;
+  device const float* mask;
+};
+
+inline Sight sight_of(constant AttentionArguments& args, Query query, device const float* mask) {
+  return {query.visible, mask + query.row * args.mask_stride};
+}
+
+inline float masked_score(constant AttentionArguments& args, float product, Sight sight, int position) {
+  if (!holds(sight.visible, position)) return -INFINITY;
+  float score = product * args.scale;
+  if (args.softcap > 0.0F) score = args.softcap * precise::tanh(score / args.softcap);
+  return args.mask_stride > 0 ? score + sight.mask[position] : score;
+}
+
+// What one column of a query's result is multiplied by.
+inline float gate_of(constant AttentionArguments& args, Query query, device const float* gates, int column) {
+  if (args.gate_stride == 0) return 1.0F;
+  return 1.0F / (1.0F + exp(-gates[query.row * args.gate_stride + (2 * query.head + 1) * kValueDim + column]));
 }

@@ -34,14 +34,14 @@ inline void add_scores(Patch query, Tile keys, int depth, int lane, thread Patch
 
 // Turns products into weights, and returns the factor for the result so far.
 inline float weigh_scores(constant AttentionArguments& args,
-                          Positions visible,
+                          Sight sight,
                           int first_position,
                           thread OnlineSoftmax& softmax,
                           thread Patch* scores) {
   float largest = -INFINITY;
   UNROLLED(k, kKeys / 8, 4) {
     UNROLLED(e, 2, 2) {
-      scores[k][e] = masked_score(args, scores[k][e], visible, first_position + 8 * k + e);
+      scores[k][e] = masked_score(args, scores[k][e], sight, first_position + 8 * k + e);
       largest = fmax(largest, scores[k][e]);
     }
   }
@@ -60,7 +60,9 @@ kernel void attention_tiled(constant AttentionArguments& args [[buffer(0)]],
                             device const Sequence* sequences [[buffer(4)]],
                             device const int* pages [[buffer(5)]],
                             device const float* sinks [[buffer(6)]],
-                            device float* out [[buffer(7)]],
+                            device const float* mask [[buffer(7)]],
+                            device const float* gates [[buffer(8)]],
+                            device float* out [[buffer(9)]],
                             threadgroup uchar* shared [[threadgroup(0)]],
                             uint3 block [[threadgroup_position_in_grid]],
                             uint thread_index [[thread_index_in_threadgroup]]) {
@@ -102,7 +104,7 @@ kernel void attention_tiled(constant AttentionArguments& args [[buffer(0)]],
 
     stage_run(values, false, value_run(value_cache, row), first_column / 16, columns / 16, live, int(thread_index));
     if (!wanted) continue;
-    const float factor = weigh_scores(args, query.visible, start + patch_column(lane), softmax, scores);
+    const float factor = weigh_scores(args, sight_of(args, query, mask), start + patch_column(lane), softmax, scores);
     UNROLLED(c, columns / 8, 32) {
       result[c] *= factor;
       UNROLLED(k, kKeys / 8, 4) result[c] = multiply_add(scores[k], get_patch(values, 8 * k, 8 * c, lane), result[c]);
@@ -114,6 +116,10 @@ kernel void attention_tiled(constant AttentionArguments& args [[buffer(0)]],
   OnlineSoftmax all = keys_alone;
   if (args.has_sinks) absorb(all, {sinks[query.head], 1.0F});
   const float factor = exp(keys_alone.largest - all.largest) * normaliser(all);
-  device Patch* target = (device Patch*)(out + query.index * kValueDim + first_column + patch_column(lane));
-  UNROLLED(c, columns / 8, 32) target[4 * c] = result[c] * factor;
+  const int column = first_column + patch_column(lane);
+  device Patch* target = (device Patch*)(out + query.index * kValueDim + column);
+  UNROLLED(c, columns / 8, 32) {
+    UNROLLED(e, 2, 2) result[c][e] *= factor * gate_of(args, query, gates, column + 8 * c + e);
+    target[4 * c] = result[c];
+  }
 }

@@ -12,7 +12,7 @@
 constant constexpr int kVectorSimdgroups = kThreadgroupThreads / kSimdWidth;
 
 struct QueryState {
-  Positions visible;
+  Sight sight;
   OnlineSoftmax softmax;  // `total` is this lane's share.
   Sixteen sums;           // Of this lane's group of values, over its share of the keys.
 };
@@ -94,7 +94,8 @@ kernel void attention_vector(constant AttentionArguments& args [[buffer(0)]],
                              device const uchar* value_cache [[buffer(3)]],
                              device const Sequence* sequences [[buffer(4)]],
                              device const int* pages [[buffer(5)]],
-                             device float* partials [[buffer(6)]],
+                             device const float* mask [[buffer(6)]],
+                             device float* partials [[buffer(7)]],
                              threadgroup float* shared [[threadgroup(0)]],
                              uint3 block [[threadgroup_position_in_grid]],
                              uint thread_index [[thread_index_in_threadgroup]]) {
@@ -115,7 +116,7 @@ kernel void attention_vector(constant AttentionArguments& args [[buffer(0)]],
   QueryState states[4];
   UNROLLED(q, kQueries, 4) {
     const Query query = packed_query(args, sequence, kv_head, first_entry + q);
-    states[q] = {query.visible, empty_softmax(), {}};
+    states[q] = {sight_of(args, query, mask), empty_softmax(), {}};
     for (int i = int(thread_index); i < kKeyDim; i += kThreadgroupThreads) {
       staged[q * kKeyDim + i] = queries[query.index * kKeyDim + i];
     }
@@ -131,7 +132,7 @@ kernel void attention_vector(constant AttentionArguments& args [[buffer(0)]],
 
     simdgroup_barrier(mem_flags::mem_threadgroup);
     UNROLLED(q, kQueries, 4) {
-      const float score = masked_score(args, products[q], states[q].visible, start + lane);
+      const float score = masked_score(args, products[q], states[q].sight, start + lane);
       const float factor = raise_largest(states[q].softmax, simd_max(score));
       const float weight = exp(score - states[q].softmax.largest);
       states[q].softmax.total += weight;
@@ -156,7 +157,8 @@ kernel void attention_merge(constant AttentionArguments& args [[buffer(0)]],
                             device const float* partials [[buffer(1)]],
                             device const Sequence* sequences [[buffer(2)]],
                             device const float* sinks [[buffer(3)]],
-                            device uchar* out [[buffer(4)]],
+                            device const float* gates [[buffer(4)]],
+                            device uchar* out [[buffer(5)]],
                             uint3 block [[threadgroup_position_in_grid]],
                             uint lane [[thread_index_in_threadgroup]]) {
   const Sequence sequence = sequences[block.z];
@@ -181,6 +183,7 @@ kernel void attention_merge(constant AttentionArguments& args [[buffer(0)]],
       device const float* partial = first + split * stride;
       sums = fma(*(device const float4*)(partial + column), float4(exp(partial[kValueDim] - all.largest)), sums);
     }
-    store4(kFormatF32, out, query.index * kValueDim + column, sums * normaliser(all));
+    UNROLLED(e, 4, 4) sums[e] *= normaliser(all) * gate_of(args, query, gates, column + e);
+    store4(kFormatF32, out, query.index * kValueDim + column, sums);
   }
 }

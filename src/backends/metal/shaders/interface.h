@@ -171,7 +171,7 @@ struct RopeStoreArguments {
   int32_t has_gain[3];
   int32_t heads;
   int32_t kv_heads;
-  int32_t head_size;  // Of a query.
+  int32_t head_size;  // From one query head to the next.
   int32_t pairs;
   int32_t adjacent;
   float magnitude;
@@ -197,6 +197,8 @@ struct Sequence {
 };
 
 struct AttentionArguments {
+  int64_t mask_stride;  // Zero without a mask.
+  int64_t gate_stride;  // Zero without gates.
   int32_t heads;
   int32_t kv_heads;
   int32_t window;
@@ -204,6 +206,7 @@ struct AttentionArguments {
   int32_t has_sinks;
   float scale;
   float softcap;
+  int32_t padding;
 };
 
 // Vector attention cuts the keys at fixed positions: closely at first, so that a short context still fills the GPU,

@@ -57,7 +57,7 @@ kernel void rope_store(constant RopeStoreArguments& args [[buffer(0)]],
 
   threadgroup float* head = heads + simdgroup * max(kKeyDim, kValueDim);
   device const float* source = (kind == 0 ? queries : kind == 1 ? keys : values) + row * args.strides[kind];
-  for (int i = lane; i < width; i += kSimdWidth) head[i] = source[index * width + i];
+  for (int i = lane; i < width; i += kSimdWidth) head[i] = source[index * (kind == 0 ? args.head_size : width) + i];
   if (args.has_gain[kind]) normalise_head(head, kKeyDim, kind == 0 ? query_gain : key_gain, args.epsilon, lane);
   simdgroup_barrier(mem_flags::mem_threadgroup);
   if (kind < 2) turn_head(args, head, frequencies, positions[row], lane);
