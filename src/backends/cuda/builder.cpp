@@ -104,6 +104,12 @@ unsigned* Builder::counters(int64_t count) {
   return reinterpret_cast<unsigned*>(keep(resources_.counters.at_least(count * 4)));
 }
 
+void Builder::enqueue(std::function<void(const Gpu&)> work) {
+  work_.push_back(std::move(work));
+  open_chain_ = nullptr;
+  last_shared_bytes_ = 0;
+}
+
 std::byte* Builder::keep(const std::shared_ptr<const DeviceBuffer>& buffer) {
   kept_.insert(buffer);
   return buffer->data();

@@ -14,7 +14,7 @@
 
 namespace temper::cuda {
 
-struct Lookahead;
+class Chain;
 
 // What the programs of one device share.
 struct Resources {
@@ -67,12 +67,15 @@ class Builder {
   template <class Params>
   void launch(Kernel<Params> kernel, const Grid& grid, const Params& params) {
     enqueue([kernel, grid, params](const Gpu& device) { cuda::launch(device, kernel, grid, params, Start::Early); });
+    last_shared_bytes_ = grid.shared_bytes;
   }
   // Any other work for gpu.stream(). It is called once, under capture, and kept as long as the program.
-  void enqueue(std::function<void(const Gpu&)> work) { work_.push_back(std::move(work)); }
+  void enqueue(std::function<void(const Gpu&)> work);
 
-  // What the latest launch that streams weights should ask L2 for as it ends. The next such launch fills it in.
-  std::shared_ptr<Lookahead>& lookahead() { return lookahead_; }
+  // The latest launch, if it is a chain that more jobs may join. Any other work ends it.
+  Chain*& open_chain() { return open_chain_; }
+  // Of the latest launch, which the next may want to start beside.
+  int last_shared_bytes() const { return last_shared_bytes_; }
 
   void begin_operator() { workspace_used_ = 0; }
   std::unique_ptr<Program> finish() &&;
@@ -88,7 +91,8 @@ class Builder {
   std::set<std::shared_ptr<const void>> kept_;
   std::byte* scratch_ = nullptr;
   int64_t workspace_used_ = 0;
-  std::shared_ptr<Lookahead> lookahead_;
+  Chain* open_chain_ = nullptr;
+  int last_shared_bytes_ = 0;
   std::vector<std::function<void(const Gpu&)>> work_;
 };
 

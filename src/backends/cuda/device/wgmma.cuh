@@ -77,8 +77,16 @@ TEMPER_DEVICE_INLINE void grow_registers() {
 
 template <int kColumns, Contiguous kOrder = Contiguous::AlongK>
 TEMPER_DEVICE_INLINE void wgmma(float* sums, const FragmentA& a, SharedMatrix b, bool accumulate = true) {
-  static_assert(kColumns == 64 || kColumns == 128);
-  if constexpr (kColumns == 64) {
+  static_assert(kColumns == 32 || kColumns == 64 || kColumns == 128);
+  if constexpr (kColumns == 32) {
+    asm volatile(
+        "{ .reg .pred add; setp.ne.b32 add, %21, 0;\n"
+        "wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {"
+        "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, "
+        "{%16, %17, %18, %19}, %20, add, 1, 1, %22; }"
+        : TEMPER_SIXTEEN_SUMS(0)
+        : TEMPER_WGMMA_INPUTS);
+  } else if constexpr (kColumns == 64) {
     asm volatile(
         "{ .reg .pred add; setp.ne.b32 add, %37, 0;\n"
         "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {"

@@ -2,7 +2,7 @@
 // wgmma kernel. A consumer warp owns one row tile, and decodes each chunk once for all of the group's picks.
 
 #include "backends/cuda/experts/pipeline.cuh"
-#include "backends/cuda/experts/tile_loop.cuh"
+#include "backends/cuda/weights/tile_loop.cuh"
 
 namespace temper::cuda {
 namespace {
@@ -11,9 +11,9 @@ constexpr int kSums = kMaxMmaPicks / 2;
 
 // `x_address` is this lane's for the first 32 columns of the first 8 picks.
 template <class Tile>
-TEMPER_DEVICE_INLINE void multiply_tile(const Tile& tile, uint32_t x_address, int chunk_bytes, int picks,
-                                        float (&sums)[kSums]) {
-  for_each_chunk(tile, [&](int index, const Chunk& chunk) {
+TEMPER_DEVICE_INLINE void multiply_tile(const Tile& tile, const Shrink& shrink, uint32_t x_address, int chunk_bytes,
+                                        int picks, float (&sums)[kSums]) {
+  for_each_chunk(tile, shrink, [&](int index, const Chunk& chunk) {
 #pragma unroll
     for (int first = 0; first < kMaxMmaPicks; first += 8) {
       if (first > 0 && first >= picks) break;
@@ -43,8 +43,8 @@ __global__ void __launch_bounds__(kProducerThreads + kMaxGroupRowTiles * kWarpLa
       const uint32_t x_address = shared_address(pipeline.x.wait_for_data()) + own_place;
       float sums[kSums] = {};
       visit_tile(p.product.dtype, [&]<class Tile>(std::type_identity<Tile>) {
-        multiply_tile(*reinterpret_cast<const Tile*>(tile), x_address, p.group_picks * kPickChunkBytes, group.count,
-                      sums);
+        multiply_tile(*reinterpret_cast<const Tile*>(tile), p.product.shrink, x_address,
+                      p.group_picks * kPickChunkBytes, group.count, sums);
       });
       pipeline.weights.release(pipeline.weights.stage());
       pipeline.weights.advance();

@@ -15,6 +15,7 @@ namespace temper::cuda {
 // Each pick's expert times its row of x.
 struct ExpertProduct {
   const std::byte* tiles;  // [expert][row_tiles][column_tiles]
+  Shrink shrink;
   DType dtype;
   int tile_bytes;
   int tile_chunks;

@@ -152,8 +152,9 @@ class Pipeline {
 #pragma unroll
         for (int tile = 0; tile < kRowTiles; ++tile) {
           if (place(i) >= group.count || row_tile + tile >= p_.product.row_tiles) continue;
-          put(picks[i], (row_tile + tile) * (kTileRows / 2) + quad_index(), sums[tile][i / 2 * 4 + i % 2],
-              sums[tile][i / 2 * 4 + i % 2 + 2]);
+          const float unit = p_.product.shrink.unit;
+          put(picks[i], (row_tile + tile) * (kTileRows / 2) + quad_index(), unit * sums[tile][i / 2 * 4 + i % 2],
+              unit * sums[tile][i / 2 * 4 + i % 2 + 2]);
         }
       }
     };

@@ -21,13 +21,15 @@ ExpertProduct product_of(const ExpertMatrices& matrices, bool gated, int64_t sha
 }
 
 // Two stacks have their rows interleaved.
-const std::byte* packed_tiles(Builder& builder, std::initializer_list<const ExpertMatrices*> stacks) {
+void pack(Builder& builder, ExpertProduct& product, std::initializer_list<const ExpertMatrices*> stacks) {
   std::vector<Weight> sources;
   for (const ExpertMatrices* stack : stacks) {
     for (const Value& slab : stack->slabs) sources.push_back(whole_weight(builder, slab));
   }
-  return packed_matrix(builder, sources, stacks.size() == 2 ? WeightLayout::InterleavedTiles : WeightLayout::Tiles)
-      .tiles;
+  const PackedMatrix matrix =
+      packed_matrix(builder, sources, stacks.size() == 2 ? WeightLayout::InterleavedTiles : WeightLayout::Tiles);
+  product.tiles = matrix.tiles;
+  product.shrink = matrix.shrink;
 }
 
 }  // namespace
@@ -53,12 +55,12 @@ ExpertProblem::ExpertProblem(const Op& op) {
 std::vector<ExpertProduct> ExpertProblem::located(Builder& builder) const {
   std::vector<ExpertProduct> result = products;
   if (down != nullptr) {
-    result[0].tiles = packed_tiles(builder, {&down->down});
+    pack(builder, result[0], {&down->down});
   } else if (result[0].gated) {
-    result[0].tiles = packed_tiles(builder, {&up->gate, &up->up});
+    pack(builder, result[0], {&up->gate, &up->up});
   } else {
-    result[0].tiles = packed_tiles(builder, {&up->gate});
-    result[1].tiles = packed_tiles(builder, {&up->up});
+    pack(builder, result[0], {&up->gate});
+    pack(builder, result[1], {&up->up});
   }
   const Activations halves = builder.half_activations(x);
   for (ExpertProduct& product : result) product.x = halves;

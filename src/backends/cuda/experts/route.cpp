@@ -34,7 +34,7 @@ void record_rows(Builder& builder, const Op& problem, const Config& /*config*/) 
       .x = builder.address<float>(op.x), .row_stride = op.x.row_stride, .width = static_cast<int>(op.x.columns())};
   builder.launch(
       route_row_kernel(),
-      {blocks(op.x.rows() * ceil_div(op.router.rows(), kRouteRowExperts)), kDecodeNormThreads,
+      {blocks(op.x.rows() * ceil_div(op.router.rows(), kRouteRowExperts)), kRouteRowThreads,
        static_cast<int>(row_shared_bytes(op))},
       RouteRowParams{.input = normalizes ? norm_input(builder, (&problem)[-1].as<Norm>()) : as_it_is,
                      .normalized = builder.activations(op.x),

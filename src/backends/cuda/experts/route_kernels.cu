@@ -1,4 +1,5 @@
 #include "backends/cuda/device/activations.cuh"
+#include "backends/cuda/device/async_copy.cuh"
 #include "backends/cuda/experts/picking.cuh"
 #include "backends/cuda/rows/norm.cuh"
 
@@ -12,7 +13,7 @@ TEMPER_DEVICE_INLINE float add_products(float4 a, float4 b, float sum) {
 // Decode rows, where the time is all latency. A warp owns one logit of one row, and has its line of the router in
 // registers before the previous kernel ends. It posts the logit with a flag in the same word, so that the row's last
 // block can wait for the data itself: that is one trip to L2, where a fence and a counter would be three.
-__global__ void __launch_bounds__(kDecodeNormThreads, 2) route_row(const __grid_constant__ RouteRowParams p) {
+__global__ void __launch_bounds__(kRouteRowThreads, 2) route_row(const __grid_constant__ RouteRowParams p) {
   constexpr int kHeld = 16;
   constexpr uint64_t kPosted = uint64_t{1} << 32;
   let_next_kernel_start();
@@ -33,21 +34,20 @@ __global__ void __launch_bounds__(kDecodeNormThreads, 2) route_row(const __grid_
   for (int vector = kHeld * kWarpLanes + 8 * lane_index(); vector < vectors; vector += 8 * kWarpLanes) {
     prefetch_line(line + vector);
   }
-  if (blockIdx.x == 0 && p.input.gain != nullptr) prefetch_gain(p.input);
   if (blockIdx.x == 0 && p.picking.bias != nullptr && 32 * threadIdx.x < experts) {
     prefetch_line(p.picking.bias + 32 * threadIdx.x);
   }
-  wait_for_inputs();
 
   auto* x = reinterpret_cast<float4*>(dynamic_shared_memory());
   if (p.input.gain != nullptr) {
-    normalize_row<true>(p.input, row, kDecodeNormThreads, [&](int column, float4 values) {
+    normalize_row<true>(p.input, row, kRouteRowThreads, wait_for_inputs, [&](int column, float4 values) {
       x[column / 4] = values;
       if (block == 0) store(p.normalized, row, column, values);
     });
   } else {
+    wait_for_inputs();
     const auto* source = reinterpret_cast<const float4*>(p.input.x + row * p.input.row_stride);
-    for (int vector = threadIdx.x; vector < vectors; vector += kDecodeNormThreads) x[vector] = source[vector];
+    for (int vector = threadIdx.x; vector < vectors; vector += kRouteRowThreads) x[vector] = source[vector];
   }
   __syncthreads();
 

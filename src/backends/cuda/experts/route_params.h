@@ -22,7 +22,8 @@ struct Picking {
 // A warp that picks needs this much shared memory for each expert.
 constexpr int kPickingBytes = 8;
 
-constexpr int kRouteRowExperts = kDecodeNormThreads / kWarpLanes;
+constexpr int kRouteRowThreads = 256;
+constexpr int kRouteRowExperts = kRouteRowThreads / kWarpLanes;
 
 // Grid: rows times blocks of kRouteRowExperts. Shared memory: the row, then room to pick.
 struct RouteRowParams {

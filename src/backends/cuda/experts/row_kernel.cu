@@ -9,8 +9,8 @@
 
 #include "backends/cuda/device/async_copy.cuh"
 #include "backends/cuda/experts/params.h"
-#include "backends/cuda/experts/tile_loop.cuh"
 #include "backends/cuda/linear/epilogue.cuh"
+#include "backends/cuda/weights/tile_loop.cuh"
 
 namespace temper::cuda {
 namespace {
@@ -34,9 +34,9 @@ TEMPER_DEVICE_INLINE void request_x(const ExpertProduct& p, std::byte* target, i
 
 // Every column of the tensor cores' step is the same x.
 template <class Tile>
-TEMPER_DEVICE_INLINE float2 multiply_tile(const Tile& tile, uint32_t x_address) {
+TEMPER_DEVICE_INLINE float2 multiply_tile(const Tile& tile, const Shrink& shrink, uint32_t x_address) {
   float sums[4] = {};
-  for_each_chunk(tile, [&](int index, const Chunk& chunk) {
+  for_each_chunk(tile, shrink, [&](int index, const Chunk& chunk) {
 #pragma unroll
     for (int step = 0; step < kChunkSteps; step += 2) {
       uint32_t x[4];
@@ -45,7 +45,7 @@ TEMPER_DEVICE_INLINE float2 multiply_tile(const Tile& tile, uint32_t x_address) 
       mma(sums, chunk.steps[step + 1], x[2], x[3]);
     }
   });
-  return {sums[0], sums[2]};
+  return {shrink.unit * sums[0], shrink.unit * sums[2]};
 }
 
 __global__ void __launch_bounds__(kRowThreads, 2) multiply_row(const __grid_constant__ RowParams p) {
@@ -122,7 +122,7 @@ __global__ void __launch_bounds__(kRowThreads, 2) multiply_row(const __grid_cons
     filled[cursor.stage].wait(cursor.parity);
     float2 pair;
     visit_tile(product.dtype, [&]<class Tile>(std::type_identity<Tile>) {
-      pair = multiply_tile(*reinterpret_cast<const Tile*>(stage_at(cursor.stage)), x_address);
+      pair = multiply_tile(*reinterpret_cast<const Tile*>(stage_at(cursor.stage)), product.shrink, x_address);
     });
     if (quad_lane() == 0) sums[(index * kRowWarps + warp) * kQuads + quad_index()] = pair;
     __syncwarp();

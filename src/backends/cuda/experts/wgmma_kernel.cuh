@@ -32,7 +32,7 @@ TEMPER_DEVICE_INLINE void multiply_job(const GroupedParams& p, Pipeline& pipelin
       const int half_index = index % 2;
 #pragma unroll
       for (int i = 0; i < kWarpRowTiles; ++i) {
-        const Chunk chunk = tiles[i].load(index / 2);  // The compiler drops the other half.
+        const Chunk chunk = load_shrunk(tiles[i], index / 2, p.product.shrink);  // The other half is dropped.
 #pragma unroll
         for (int step = 0; step < kHalfSteps; ++step)
           halves[half_index][i][step] = chunk.steps[kHalfSteps * half_index + step];

@@ -32,7 +32,8 @@ PackedMatrix packed_down(Builder& builder, const Linear& linear) {
   return derived_matrix(builder, sources, WeightLayout::AdapterDown, padded_rank(linear), linear.x.columns(), stack);
 }
 
-PackedMatrix packed_up(Builder& builder, const Linear& linear, std::span<const Projection> group, WeightLayout layout) {
+LowRankTerm low_rank_term(Builder& builder, const Linear& linear, std::span<const Projection> group,
+                          WeightLayout layout, const Activations& hidden) {
   if (std::ranges::all_of(group, [](const Projection& projection) { return projection.rank() == 0; })) return {};
   std::vector<Weight> key = down_weights(builder, linear);  // They fix where each projection's ranks lie.
   int64_t rows = 0;
@@ -41,8 +42,11 @@ PackedMatrix packed_up(Builder& builder, const Linear& linear, std::span<const P
     rows += projection.weight.rows();
   }
 
+  const bool interleaved = layout == WeightLayout::InterleavedTiles;
   const int64_t ranks = padded_rank(linear);
-  return derived_matrix(builder, key, layout, rows, ranks, [&](std::span<float> values) {
+  const int64_t odd_rank = interleaved && ranks > kChunkColumns && group[0].rank() % 8 == 0 ? group[0].rank() : 0;
+  const int64_t columns = odd_rank == 0 ? ranks : std::max(odd_rank, ranks - odd_rank);
+  const auto fill = [&](std::span<float> values) {
     int64_t first_rank = 0;
     for (const Projection* earlier = linear.projections.data(); earlier != group.data(); ++earlier)
       first_rank += earlier->rank();
@@ -51,13 +55,17 @@ PackedMatrix packed_up(Builder& builder, const Linear& linear, std::span<const P
       const Projection& projection = group[index];
       for (int64_t row = 0; projection.low_rank && row < projection.weight.rows(); ++row) {
         const HostTensor& up = *whole_weight(builder, projection.low_rank->up);
-        const int64_t packed_row = layout == WeightLayout::InterleavedTiles ? 2 * row + index : rows_above + row;
-        decode(up.dtype, up.row(row), values.subspan(packed_row * ranks + first_rank, projection.rank()));
+        const int64_t packed_row = interleaved ? 2 * row + index : rows_above + row;
+        decode(up.dtype, up.row(row), values.subspan(packed_row * columns + first_rank, projection.rank()));
       }
-      first_rank += projection.rank();
+      first_rank += projection.rank() - odd_rank;
       rows_above += projection.weight.rows();
     }
-  });
+  };
+  return {.up = derived_matrix(builder, key, layout, rows, columns, fill),
+          .hidden = hidden,
+          .ranks = static_cast<int>(ranks),
+          .odd_rank = static_cast<int>(odd_rank)};
 }
 
 }  // namespace temper::cuda

@@ -19,11 +19,6 @@ TEMPER_DEVICE_INLINE float2 load_bias(const Epilogue& e, int row) {
   return e.bias == nullptr ? float2{} : *reinterpret_cast<const float2*>(e.bias + row);
 }
 
-TEMPER_DEVICE_INLINE float2 load_residual(const Epilogue& e, int64_t token, int row) {
-  return e.residual == nullptr ? float2{}
-                               : *reinterpret_cast<const float2*>(e.residual + token * e.out.row_stride + row);
-}
-
 TEMPER_DEVICE_INLINE void store_pair(const Epilogue& e, int64_t token, int row, float2 sums) {
   if (e.gated) {
     store(e.out, token, row / 2, silu(sums.x) * sums.y);
@@ -59,6 +54,12 @@ struct TileSums {
     } else {
       out.is_half ? store_as<half2, half>(out, place, place.row) : store_as<float2, float>(out, place, place.row);
     }
+  }
+
+  // The sums as they are, to [token][pair of rows], with rows of whole tiles.
+  TEMPER_DEVICE_INLINE void store_pairs(const Product& p, int row_tile, int first_token, float2* pairs) {
+    const Place place(p, row_tile, first_token);
+    store_as<float2, float>({pairs, p.weights.row_tiles * kTileRows}, place, place.row);
   }
 
  private:

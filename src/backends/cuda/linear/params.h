@@ -4,8 +4,10 @@
 // left operand, so a "row" is an output and a "token" is a column.
 
 #include <cuda.h>
+#include <vector_types.h>
 
 #include "backends/cuda/kernel.h"
+#include "backends/cuda/linear/spans.h"
 #include "backends/cuda/weights/tile_shape.h"
 
 namespace temper::cuda {
@@ -18,10 +20,12 @@ struct Epilogue {
   bool gated;             // A pair gives one output, silu(even) * odd.
 };
 
-// An adapter's term, which carries the sums on over a few more columns.
+// An adapter's term: a product over a few more columns.
 struct LowRankTerm {
-  PackedMatrix up;     // f16 tiles, with the weights' rows. It has no columns where there is no adapter.
-  Activations hidden;  // f16, [tokens, up.columns], a multiple of 8.
+  PackedMatrix up;     // f16 tiles, with the weights' rows.
+  Activations hidden;  // f16, [tokens, ranks]
+  int ranks;           // A multiple of 8. Zero where there is no adapter.
+  int odd_rank;        // The column of `hidden` that the odd rows of `up` start at, a multiple of 8.
 };
 
 struct Product {
@@ -50,6 +54,12 @@ struct WgmmaParams {
   Product product;
   int x_stages;
   int weight_stages;
+  bool waits_for_weights;  // The previous kernel expanded them.
+  Spans spans;
+
+  // If there are several parts, each block has one of them for one output block, and:
+  float2* partials;  // As in StreamJob.
+  unsigned* arrivals;
 };
 
 constexpr int kTiledThreads = 256;

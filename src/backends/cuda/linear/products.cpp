@@ -109,7 +109,7 @@ Products prepare_products(Builder& builder, const Linear& linear) {
     products.of_groups.push_back({.weights = packed_matrix(builder, sources, layout),
                                   .x = x,
                                   .tokens = tokens,
-                                  .low_rank = {packed_up(builder, linear, group.projections, layout), hidden},
+                                  .low_rank = low_rank_term(builder, linear, group.projections, layout, hidden),
                                   .epilogue = epilogue});
 
     const auto* sums = static_cast<const float*>(epilogue.out.data);
@@ -128,6 +128,11 @@ Products prepare_products(Builder& builder, const Linear& linear) {
     column += columns;
   }
   return products;
+}
+
+float2* partials_for(Builder& builder, const Product& product, const Spans& spans) {
+  return builder.workspace<float2>((spans.count + int64_t{1}) * product.tokens * product.weights.row_tiles * kTileRows /
+                                   2);
 }
 
 void record_endings(Builder& builder, const Products& products) {

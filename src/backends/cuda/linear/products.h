@@ -34,6 +34,7 @@ struct Products {
 
 // Packs the weights, and finds room for what passes between the launches.
 Products prepare_products(Builder& builder, const Linear& linear);
+float2* partials_for(Builder& builder, const Product& product, const Spans& spans);
 void record_endings(Builder& builder, const Products& products);
 
 using ProductRecorder = std::function<void(const Product&, const FormatKernels&)>;

@@ -1,416 +1,419 @@
 #pragma once
 
-// The matmul of decode rows: few tokens, so its speed is that of reading the weights once.
+// The matmul of decode rows: few tokens, so its speed is that of reading the weights once. spans.h has its arithmetic.
 //
-// Arithmetic. K is cut into up to eight strands, at places that depend on the matrix alone. One warp sums a strand of
-// a row tile in order on the tensor cores, which treat each token's column alike, and the strands are added as a
-// binary tree. Nothing else about a launch touches the result.
+// One launch runs a chain of jobs, such as everything between two attentions, with one block a multiprocessor. A job
+// waits for the ones before it on a counter. Weights wait for nothing: a block's last warps bring them into rings,
+// job after job, so memory stays busy while the other warps finish one product and wait for the next one's input.
 //
-// Ownership. A launch divides the multiprocessors among a Linear's matrices, whatever their formats. A block owns a
-// share of one matrix's row tiles and one part of the strands, and keeps that part of x in shared memory. Its warps
-// take row tiles a round at a time, each feeding itself through a ring of its own, and meet once for a batch of rounds.
-//
-// Memory stays busy from one launch to the next: a warp that has asked for its last tile asks L2 for the next launch's
-// first, and a new block fills its rings before the previous kernel has ended.
+// A block owns a share of a job's row tiles and one part of its spans, and keeps that part of x in shared memory. A
+// "line" is one span of one row tile. Four teams take lines in turn, a warp to a strand, and meet once for a batch.
 
-#include "backends/cuda/device/async_copy.cuh"
-#include "backends/cuda/linear/epilogue.cuh"
-#include "backends/cuda/linear/stream_params.h"
+#include "backends/cuda/device/wgmma.cuh"
+#include "backends/cuda/linear/low_rank.cuh"
+#include "backends/cuda/linear/partials.cuh"
+#include "backends/cuda/linear/stream_ring.cuh"
 #include "backends/cuda/rows/norm.cuh"
-#include "backends/cuda/weights/visit_tile.cuh"
+#include "backends/cuda/weights/tile_loop.cuh"
 
 namespace temper::cuda {
 
-// Makes the compiler work a value out here, and not after wait_for_inputs(), where every instruction delays the step.
-template <class... Ints>
-TEMPER_DEVICE_INLINE void compute_now(Ints&... values) {
-  const auto pin = [](int& value) { asm volatile("" : "+r"(value)); };
+TEMPER_DEVICE_INLINE Crew<2> workers() { return {kStreamWorkers}; }
+
+constexpr int kLinePairs = kStrands * kQuads;
+
+// Makes the compiler work a value out here, and not after the wait for inputs, where every instruction delays the step.
+template <class... Values>
+TEMPER_DEVICE_INLINE void compute_now(Values&... values) {
+  const auto pin = []<class Value>(Value& value) {
+    if constexpr (sizeof(Value) == 8) {
+      asm volatile("" : "+l"(value));
+    } else {
+      asm volatile("" : "+r"(value));
+    }
+  };
   (pin(values), ...);
 }
 
-// A block's place in the launch.
+// A block's place in a job.
 struct Share {
-  TEMPER_DEVICE_INLINE explicit Share(const StreamParams& p) {
-    int index = 0;
-    while (blockIdx.x >= p.segments[index].end_block) ++index;
-    segment = &p.segments[index];
-    const StreamSegment& s = *segment;
-    const unsigned block = blockIdx.x - (index == 0 ? 0 : p.segments[index - 1].end_block);
-    part = block / s.shares & (s.parts - 1);
-    const int pass = block / s.shares / s.parts;
-    arrival = pass * s.shares + block % s.shares;
-    first_tile = block % s.shares * s.share_tiles;
-    end_tile = min(first_tile + s.share_tiles, s.product.weights.row_tiles);
-    first_token = pass * p.pass_tokens;
-    tokens = min(p.pass_tokens, s.product.tokens - first_token);
-    strands = s.strands / s.parts;
-    compute_now(part, arrival, first_tile, end_tile, first_token, tokens, strands);
+  TEMPER_DEVICE_INLINE explicit Share(const StreamJob& of) : job(of) {
+    const unsigned block = blockIdx.x - job.first_block;
+    const unsigned layer = job.by_shares.divide(block);
+    const unsigned pass = job.by_parts.divide(layer);
+    const unsigned share = block - layer * job.shares;
+    arrival = pass * job.shares + share;
+    first_tile = share * job.share_tiles;
+    end_tile = min(first_tile + job.share_tiles, job.product.weights.row_tiles);
+    first_token = job.first_token + pass * job.pass_tokens;
+    tokens = min(job.pass_tokens, job.product.tokens - first_token);
+    first_span = (layer - pass * job.spans.parts) * job.spans.in_part;
+    spans = min(job.spans.in_part, job.spans.count - first_span);
   }
 
-  // The column tile at which one of the block's strands starts.
-  TEMPER_DEVICE_INLINE int strand_start(int strand) const {
-    return (part * strands + strand) * segment->product.weights.column_tiles >> (__ffs(segment->strands) - 1);
-  }
+  TEMPER_DEVICE_INLINE bool is_adapted() const { return job.product.low_rank.ranks > 0 && first_span == 0; }
 
-  const StreamSegment* segment;
-  int part;
+  const StreamJob& job;
   int arrival;  // Which counter the parts of this share and pass meet at.
   int first_tile;
   int end_tile;
   int first_token;
   int tokens;
-  int strands;
+  int first_span;
+  int spans;
 };
 
-// A warp's slice of the start of one share of the next launch.
-struct NextSlice {
-  TEMPER_DEVICE_INLINE NextSlice(const Lookahead& next, int warp) {
-    int share = blockIdx.x;
-#pragma unroll
-    for (const Lookahead::Shares& shares : next.segments) {
-      if (share >= 0 && share < shares.count) {
-        const int64_t offset = share * shares.share_bytes + warp * (shares.wanted_bytes / kStreamWarps);
-        start = shares.start + offset;
-        bytes = min(int64_t{shares.wanted_bytes / kStreamWarps}, shares.bytes - offset);
-      }
-      share -= shares.count;
-    }
-  }
-
-  const std::byte* start = nullptr;
-  int bytes = 0;
-};
-
-// Brings a warp `count` tiles in order: runs of `run_length` neighbours, `run_stride` tiles apart. When it has asked
-// for them all, it fills no more slots but asks L2 for the next slice.
-class TileStream {
- public:
-  TEMPER_DEVICE_INLINE TileStream(const StreamSegment& s, int warp, int64_t first, int count, int run_length,
-                                  int run_stride, NextSlice after)
-      : slots_(dynamic_shared_memory() + kStreamRingsOffset + warp * s.stages * s.tile_bytes),
-        filled_(reinterpret_cast<Barrier*>(dynamic_shared_memory()) + warp * s.stages),
-        next_(s.product.weights.tiles + first * s.tile_bytes),
-        after_(after),
-        tile_bytes_(s.tile_bytes),
-        stages_(s.stages),
-        unrequested_(count),
-        run_length_(run_length),
-        left_in_run_(run_length),
-        run_gap_(run_stride - run_length) {
-    if (lane_index() < stages_) filled_[lane_index()].init(kWarpCopyArrivals);
-    fence_shared_for_async();
-    __syncwarp();
+template <class Visit>
+TEMPER_DEVICE_INLINE void for_each_own_job(const StreamParams& p, Visit visit) {
 #pragma unroll 1
-    for (int stage = 0; stage < stages_; ++stage) request(stage);
+  for (int index = 0; index < p.job_count; ++index) {
+    if (blockIdx.x - p.jobs[index].first_block < p.jobs[index].blocks) visit(p.jobs[index]);
   }
-
-  TEMPER_DEVICE_INLINE const std::byte* front() {
-    filled_[cursor_.stage].wait(cursor_.parity);
-    return slots_ + cursor_.stage * tile_bytes_;
-  }
-
-  TEMPER_DEVICE_INLINE void pop() {
-    __syncwarp();
-    request(cursor_.stage);
-    cursor_.advance(stages_);
-  }
-
- private:
-  TEMPER_DEVICE_INLINE void request(int stage) {
-    if (unrequested_-- <= 0) {
-      if (unrequested_ == -1 && after_.bytes > 0 && lane_index() == 0) prefetch_bytes(after_.start, after_.bytes);
-      return;
-    }
-    warp_copy<Reuse::Never>(slots_ + stage * tile_bytes_, next_, tile_bytes_, filled_[stage]);
-    const bool run_ends = --left_in_run_ == 0;
-    next_ += int64_t{run_ends ? run_gap_ + 1 : 1} * tile_bytes_;
-    if (run_ends) left_in_run_ = run_length_;
-  }
-
-  std::byte* slots_;
-  Barrier* filled_;
-  const std::byte* next_;
-  NextSlice after_;
-  RingCursor cursor_;
-  int tile_bytes_;
-  int stages_;
-  int unrequested_;
-  int run_length_;
-  int left_in_run_;
-  int run_gap_;
-};
-
-// Adds term(0) ... term(count - 1) as a binary tree. Sums of aligned runs of terms are subtrees of it.
-template <class Term>
-TEMPER_DEVICE_INLINE float2 tree_sum(int count, Term term) {
-  float2 terms[kMaxStrands];
-#pragma unroll
-  for (int i = 0; i < kMaxStrands; ++i) terms[i] = i < count ? term(i) : float2{};
-  return ((terms[0] + terms[1]) + (terms[2] + terms[3])) + ((terms[4] + terms[5]) + (terms[6] + terms[7]));
 }
 
-// Fills the block's copy of x: `columns` of each token from `first_column`, with zeros past the matrix's edge.
-TEMPER_DEVICE_INLINE void stage_tokens(const StreamParams& p, const Share& share, int first_column, int columns) {
-  const StreamSegment& s = *share.segment;
-  std::byte* target = dynamic_shared_memory() + s.x_offset;
-  const int present = s.product.weights.columns - first_column;
-  if (p.norm.x != nullptr) {
+// Sends a team its lines, a stage of one tile for each strand at a time.
+TEMPER_DEVICE_INLINE void feed(RingWriter& ring, const Share& share, int team) {
+  const StreamJob& job = share.job;
+  const PackedMatrix& weights = job.product.weights;
+  const int part_start = share.first_span * job.spans.tiles;
+#pragma unroll 1
+  for (int batch_start = share.first_tile; batch_start < share.end_tile; batch_start += job.batch_tiles) {
+    const int lines = min(job.batch_tiles, share.end_tile - batch_start) * share.spans;
+    int row_tile = batch_start;
+    int span = team;
+#pragma unroll 1
+    for (int line = team; line < lines; line += kStreamTeams, span += kStreamTeams) {
+      for (; span >= share.spans; span -= share.spans) ++row_tile;
+      if (share.is_adapted() && span == 0 && lane_index() == 0) {
+        const PackedMatrix& up = job.product.low_rank.up;
+        prefetch_bytes(&half_tile(up, row_tile, 0), up.column_tiles * sizeof(HalfTile));
+      }
+      const int start = part_start + span * job.spans.tiles;
+      const int end = min(start + job.spans.tiles, weights.column_tiles);
+#pragma unroll 1
+      for (int first = start; first < end; first += kStrands) {
+        const int tiles = min(kStrands, end - first);
+        const bool ends_line = first + tiles == end;
+        ring.send(weights.tiles + (int64_t{row_tile} * weights.column_tiles + first) * job.tile_bytes,
+                  tiles * job.tile_bytes,
+                  {.x_offset = 2 * (first - part_start) * job.tile_columns,
+                   .sums_offset = ends_line ? line * kLinePairs * int{sizeof(float2)} : -1,
+                   .tiles = static_cast<int16_t>(tiles),
+                   .ends_batch = ends_line && line + kStreamTeams >= lines},
+                  job.stages_in_flight);
+      }
+    }
+  }
+}
+
+// A share is counted only after it has waited, so a count reached means that all earlier jobs are complete.
+TEMPER_DEVICE_INLINE void wait_for_job_inputs(const StreamParams& p, const StreamJob& job) {
+  wait_for_inputs();
+  if (warp_index() == 0) wait_for_count(p.finished, job.inputs_ready);
+  workers().sync();
+}
+
+// The launch's last share wraps the count round to zero. Another warp than the one that waits does this.
+TEMPER_DEVICE_INLINE void count_share(const StreamParams& p, const StreamJob& job, unsigned earliest) {
+  workers().sync();
+  if (warp_index() != kStreamWarps - 1) return;
+  wait_for_count(p.finished, earliest);
+  if (lane_index() == 0) count_in(p.finished, p.shares);
+}
+
+// Calls wait(), and fills the block's copy of x: its part's columns of each token, with zeros past the matrix's edge.
+template <class Wait>
+TEMPER_DEVICE_INLINE void stage_tokens(const Share& share, Wait wait) {
+  const StreamJob& job = share.job;
+  std::byte* target = dynamic_shared_memory() + kStreamWorkOffset;
+  const int first_tile = share.first_span * job.spans.tiles;
+  int first_column = first_tile * job.tile_columns;
+  int columns = min(share.spans * job.spans.tiles, job.product.weights.column_tiles - first_tile) * job.tile_columns;
+  int present = job.product.weights.columns - first_column;
+  compute_now(first_column, columns, present);
+  if (job.norm.x != nullptr) {
     auto* vectors = reinterpret_cast<uint2*>(target);
-    normalize_row<true>(p.norm, 0, kDecodeNormThreads, [&](int column, float4 values) {
+#pragma unroll 1
+    for (int i = present / 4 + threadIdx.x; i < columns / 4; i += kStreamWorkers) vectors[i] = {};
+    normalize_row<true, 2>(job.norm, 0, kStreamWorkers, wait, [&](int column, float4 values) {
       const unsigned own_column = column - first_column;
       if (own_column < columns) vectors[own_column / 4] = pack_halves(values);
     });
-#pragma unroll 1
-    for (int i = max(present, 0) / 4 + threadIdx.x; i < columns / 4; i += kStreamThreads) vectors[i] = {};
   } else {
+    const half* row = element<half>(job.product.x, share.first_token, first_column);
+    compute_now(row);
+    wait();
 #pragma unroll 1
-    for (int token = 0; token < share.tokens; ++token) {
-      const half* row = element<half>(s.product.x, share.first_token + token, 0);
+    for (int token = 0; token < share.tokens; ++token, row += job.product.x.row_stride, target += job.x_stride_bytes) {
 #pragma unroll 1
-      for (int column = 8 * threadIdx.x; column < columns; column += 8 * kStreamThreads) {
-        copy_16(target + token * s.x_stride_bytes + 2 * column, column < present ? row + first_column + column : row,
-                column < present);
-      }
+      for (int column = 8 * threadIdx.x; column < columns; column += 8 * kStreamWorkers)
+        copy_16(target + 2 * column, column < present ? row + column : row, column < present);
     }
     commit_copies();
     wait_for_copies<0>();
   }
-  __syncthreads();
+  workers().sync();
 }
 
-// A warp's sums for one row tile.
+// A warp's sums for one row tile, and the lane's places in shared memory.
 template <int kTokenTiles>
-struct StrandSums {
-  // `x_rows` are the shared addresses of the strand's start in this lane's rows of x.
+class StrandSums {
+ public:
+  TEMPER_DEVICE_INLINE explicit StrandSums(const Share& share)
+      : sums_(share.job.sums_offset + 2 * quad_lane() * share.job.sums_stride_bytes + quad_index() * sizeof(float2)),
+        sums_stride_(share.job.sums_stride_bytes),
+        tokens_left_(share.tokens - 2 * quad_lane()) {
+#pragma unroll
+    for (int i = 0; i < kTokenTiles; ++i) {  // The tensor cores' spare columns repeat the last token.
+      x_rows_[i] = shared_address(dynamic_shared_memory() + kStreamWorkOffset) + lane_index() / 8 * 16 +
+                   min(8 * i + lane_index() % 8, share.tokens - 1) * share.job.x_stride_bytes;
+      compute_now(x_rows_[i]);
+    }
+    compute_now(sums_, sums_stride_, tokens_left_);
+  }
+
+  // Takes one strand of the team's lines of a batch.
   template <class Tile>
-  TEMPER_DEVICE_INLINE void add_tile(const Tile& tile, const uint32_t (&x_rows)[kTokenTiles], int index) {
-    constexpr bool kInBlocks = requires { Tile::kRowBlocks; };  // Their decoders are long.
-#pragma unroll(kInBlocks ? 1 : Tile::kChunks)
-    for (int chunk_index = 0; chunk_index < Tile::kChunks; ++chunk_index) {
-      // Told the index's range, nvcc 13.0 drops a mask from IQ2_XXS's addresses.
-      int opaque_index = chunk_index;
-      if constexpr (kInBlocks) compute_now(opaque_index);
-      const Chunk chunk = tile.load(opaque_index);
+  TEMPER_DEVICE_INLINE void add_lines(RingReader& ring, int strand, const Shrink& shrink) {
+    for (bool is_last = false; !is_last;) {
+      const Stage stage = ring.front();
+      if (__any_sync(kAllLanes, strand < stage.tiles)) {
+        add_tile(reinterpret_cast<const Tile*>(dynamic_shared_memory() + stage.offset)[strand], shrink,
+                 stage.x_offset + 2 * strand * Tile::kChunks * kChunkColumns);
+      }
+      ring.pop();
+      if (stage.sums_offset >= 0) hand_on(stage.sums_offset + strand * kQuads * sizeof(float2), shrink.unit);
+      is_last = __any_sync(kAllLanes, stage.ends_batch != 0);
+    }
+  }
+
+  // An adapter's whole term. Both operands come from L2, and the weights are asked for before wait() is called.
+  template <class Wait>
+  TEMPER_DEVICE_INLINE void add_low_rank(const Share& share, int row_tile, Wait wait) {
+    const LowRankTerm& term = share.job.product.low_rank;
+#pragma unroll 1
+    for (int index = 0; index < low_rank_chunks(term); ++index) {
+      Chunk chunk = half_tile(term.up, row_tile, low_rank_tile(term, index)).load(0);
+      if (index == 0) wait();
+      const int column = low_rank_column(term, index);
+#pragma unroll
+      for (int i = 0; i < kTokenTiles; ++i) {
+        const int token = share.first_token + min(8 * i + quad_index(), share.tokens - 1);
+        const auto* pairs = reinterpret_cast<const uint32_t*>(element<half>(term.hidden, token, column));
+        uint32_t hidden[2 * kChunkSteps];
+#pragma unroll
+        for (int j = 0; j < 2 * kChunkSteps; ++j)
+          hidden[j] = column + 8 * j < term.ranks ? pairs[4 * j + quad_lane()] : 0;
+        if (i == 0) keep_own_rows(chunk.steps, term, index);
+#pragma unroll
+        for (int step = 0; step < kChunkSteps; ++step)
+          mma(values_[i], chunk.steps[step], hidden[2 * step], hidden[2 * step + 1]);
+      }
+    }
+  }
+
+  // Stores the sums at this offset in each token's, and starts again from zero.
+  TEMPER_DEVICE_INLINE void hand_on(int offset, float unit = 1) {
+#pragma unroll
+    for (int i = 0; i < 2 * kTokenTiles; ++i) {
+      const int token = i / 2 * 8 + i % 2;
+      auto* pair = reinterpret_cast<float2*>(dynamic_shared_memory() + sums_ + offset + token * sums_stride_);
+      if (token < tokens_left_) *pair = {unit * values_[i / 2][i % 2], unit * values_[i / 2][i % 2 + 2]};
+      values_[i / 2][i % 2] = values_[i / 2][i % 2 + 2] = 0;
+    }
+  }
+
+ private:
+  template <class Tile>
+  TEMPER_DEVICE_INLINE void add_tile(const Tile& tile, const Shrink& shrink, int x_offset) {
+    for_each_chunk(tile, shrink, [&](int index, const Chunk& chunk) {
 #pragma unroll
       for (int step = 0; step < kChunkSteps; step += 2) {
 #pragma unroll
         for (int i = 0; i < kTokenTiles; ++i) {
           uint32_t x[4];
-          load_matrices(x, x_rows[i] + 2 * ((index * Tile::kChunks + chunk_index) * kChunkColumns + 16 * step));
-          mma(values[i], chunk.steps[step], x[0], x[1]);
-          mma(values[i], chunk.steps[step + 1], x[2], x[3]);
+          load_matrices(x, x_rows_[i] + x_offset + 2 * (index * kChunkColumns + 16 * step));
+          mma(values_[i], chunk.steps[step], x[0], x[1]);
+          mma(values_[i], chunk.steps[step + 1], x[2], x[3]);
         }
-      }
-    }
-  }
-
-  // An adapter's whole term. Both operands come from L2, so two chunks are asked for at a time.
-  TEMPER_DEVICE_INLINE void add_low_rank(const LowRankTerm& term, const Share& share, int row_tile) {
-#pragma unroll 1
-    for (int first = 0; first < term.up.column_tiles; first += 2) {
-      const Chunk chunks[] = {half_tile(term.up, row_tile, first).load(0),
-                              half_tile(term.up, row_tile, min(first + 1, term.up.column_tiles - 1)).load(0)};
-#pragma unroll
-      for (int i = 0; i < kTokenTiles; ++i) {
-        const int token = share.first_token + min(8 * i + quad_index(), share.tokens - 1);
-        const auto* pairs = reinterpret_cast<const uint32_t*>(element<half>(term.hidden, token, first * kChunkColumns));
-        uint32_t hidden[4 * kChunkSteps];
-#pragma unroll
-        for (int j = 0; j < 4 * kChunkSteps; ++j) {
-          hidden[j] = first * kChunkColumns + 8 * j < term.up.columns ? pairs[4 * j + quad_lane()] : 0;
-        }
-#pragma unroll
-        for (int step = 0; step < 2 * kChunkSteps; ++step) {
-          mma(values[i], chunks[step / kChunkSteps].steps[step % kChunkSteps], hidden[2 * step], hidden[2 * step + 1]);
-        }
-      }
-    }
-  }
-
-  // To pairs[token * token_stride + pair of rows].
-  TEMPER_DEVICE_INLINE void hand_on(float2* pairs, int token_stride, int tokens) const {
-#pragma unroll
-    for (int i = 0; i < 2 * kTokenTiles; ++i) {
-      const int token = i / 2 * 8 + 2 * quad_lane() + i % 2;
-      if (token < tokens) pairs[token * token_stride + quad_index()] = {values[i / 2][i % 2], values[i / 2][i % 2 + 2]};
-    }
-  }
-
-  float values[kTokenTiles][4] = {};
-};
-
-// The down projection's blocks come first in the grid and wait for nothing, so this cannot deadlock.
-TEMPER_DEVICE_INLINE void wait_for_hidden(const StreamParams& p) {
-  for (unsigned written = 0; written < p.hidden_writers;) {
-    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(written) : "l"(p.hidden_counter) : "memory");
-  }
-}
-
-// Readers count on from the writers, and the last of them wraps the counter round to zero for the next launch.
-TEMPER_DEVICE_INLINE void leave_hidden(const StreamParams& p) {
-  if (threadIdx.x != 0) return;
-  asm volatile("red.relaxed.gpu.inc.u32 [%0], %1;" ::"l"(p.hidden_counter), "r"(p.hidden_writers + p.hidden_readers - 1)
-               : "memory");
-}
-
-TEMPER_DEVICE_INLINE void announce_hidden(const StreamParams& p) {
-  __syncthreads();
-  if (threadIdx.x == 0) asm volatile("red.release.gpu.add.u32 [%0], 1;" ::"l"(p.hidden_counter) : "memory");
-}
-
-// What is added to the sums of a pair of rows, or for a down projection what multiplies them.
-TEMPER_DEVICE_INLINE float2 load_operand(const StreamSegment& s, int token, int row) {
-  if (s.gains.data != nullptr) return {gain(s.gains, token, row), gain(s.gains, token, row + 1)};
-  return load_bias(s.product.epilogue, row) + load_residual(s.product.epilogue, token, row);
-}
-
-TEMPER_DEVICE_INLINE void finish_pair(const StreamSegment& s, int token, int row, float2 total, float2 operand) {
-  store_pair(s.product.epilogue, token, row,
-             s.gains.data != nullptr ? float2{total.x * operand.x, total.y * operand.y} : total + operand);
-}
-
-TEMPER_DEVICE_INLINE float2* partial(const StreamSegment& s, int part, int token, int row) {
-  return s.partials + int64_t{part * s.product.tokens + token} * s.product.weights.row_tiles * kQuads + row / 2;
-}
-
-// A thread loads the parts of kInFlight pairs before it stores any, or it would wait for L2 once for each.
-template <int kInFlight>
-TEMPER_DEVICE_INLINE void merge_parts(const Share& share) {
-  const StreamSegment& s = *share.segment;
-  const int first_row = share.first_tile * kTileRows;
-  const unsigned pairs = (min(share.end_tile * kTileRows, s.product.weights.rows) - first_row + 1) / 2;
-  const unsigned count = share.tokens * pairs;
-#pragma unroll 1
-  for (unsigned first = threadIdx.x; first < count; first += kInFlight * kStreamThreads) {
-    struct {
-      int token;
-      int row;
-      float2 total;
-      float2 operand;
-    } items[kInFlight];
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      const unsigned index = min(first + i * kStreamThreads, count - 1);
-      const int token = share.first_token + index / pairs;
-      const int row = first_row + 2 * (index % pairs);
-      const auto part = [&](int which) { return __ldcg(partial(s, which, token, row)); };
-      items[i] = {token, row, tree_sum(s.parts, part) + (s.product.low_rank.up.columns > 0 ? part(s.parts) : float2{}),
-                  load_operand(s, token, row)};
-    }
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      if (first + i * kStreamThreads < count)
-        finish_pair(s, items[i].token, items[i].row, items[i].total, items[i].operand);
-    }
-  }
-}
-
-// With one tile of tokens, a block leaves registers for the attention that it starts beside.
-template <int kTokenTiles>
-__global__ void __maxnreg__(kTokenTiles == 1 ? 80 : 128) stream_products(const __grid_constant__ StreamParams p) {
-  let_next_kernel_start();
-  const Share share(p);
-  const StreamSegment& s = *share.segment;
-  const PackedMatrix& weights = s.product.weights;
-  const LowRankTerm& low_rank = s.product.low_rank;
-  const bool adapted = low_rank.up.columns > 0 && share.part == 0;
-
-  // While multiplying, a warp has one strand of one row tile in each round.
-  const int warp = warp_index();
-  int round_tiles = kStreamWarps / share.strands;
-  int own_tile = share.first_tile + warp / share.strands;
-  int own_strand = warp % share.strands;
-  const int own_start = share.strand_start(own_strand);
-  int own_length = share.strand_start(own_strand + 1) - own_start;
-  TileStream stream(s, warp, int64_t{own_tile} * weights.column_tiles + own_start,
-                    (share.end_tile - own_tile + round_tiles - 1) / round_tiles * own_length, own_length,
-                    round_tiles * weights.column_tiles, NextSlice(p.lookahead, warp));
-  if (p.norm.x != nullptr && blockIdx.x == 0) prefetch_gain(p.norm);
-  if (adapted && threadIdx.x == 0) {
-    prefetch_bytes(&half_tile(low_rank.up, share.first_tile, 0),
-                   (share.end_tile - share.first_tile) * low_rank.up.column_tiles * sizeof(HalfTile));
-  }
-
-  // While finishing a batch, a thread has one pair of rows, for one token or several.
-  const int batch_pairs = s.batch_tiles * kQuads;
-  int own_pair = threadIdx.x % batch_pairs;
-  int own_token = threadIdx.x / batch_pairs;
-  int token_step = kStreamThreads / batch_pairs;
-  // [token][strand, and then the adapter's term][pair of rows], with the tokens staggered over the banks.
-  auto* batch_sums = reinterpret_cast<float2*>(dynamic_shared_memory() + s.sums_offset);
-  const int token_stride = (share.strands + (low_rank.up.columns > 0)) * batch_pairs + 4;
-
-  int first_column = share.strand_start(0) * s.tile_columns;
-  int columns = share.strand_start(share.strands) * s.tile_columns - first_column;
-  uint32_t x_rows[kTokenTiles];
-#pragma unroll
-  for (int i = 0; i < kTokenTiles; ++i) {  // The tensor cores' spare columns repeat the last token.
-    x_rows[i] = shared_address(dynamic_shared_memory() + s.x_offset) +
-                min(8 * i + lane_index() % 8, share.tokens - 1) * s.x_stride_bytes +
-                2 * (own_start * s.tile_columns - first_column) + lane_index() / 8 * 16;
-  }
-  compute_now(round_tiles, own_tile, own_strand, own_length, own_pair, own_token, token_step, first_column, columns);
-
-  wait_for_inputs();
-  stage_tokens(p, share, first_column, columns);
-
-#pragma unroll 1
-  for (int batch_start = share.first_tile; batch_start < share.end_tile; batch_start += s.batch_tiles) {
-    const int batch_end = min(batch_start + s.batch_tiles, share.end_tile);
-    const int row = batch_start * kTileRows + 2 * own_pair;
-    const bool has_row = row < min(batch_end * kTileRows, weights.rows);
-    float2 operand{};  // Asked for now, so that it has come when the sums are ready.
-    if (has_row && own_token < share.tokens && s.parts == 1)
-      operand = load_operand(s, share.first_token + own_token, row);
-    if (batch_start != share.first_tile) __syncthreads();
-
-    visit_tile(s.dtype, [&]<class Tile>(std::type_identity<Tile>) {
-#pragma unroll 1
-      for (; own_tile < batch_end; own_tile += round_tiles) {
-        StrandSums<kTokenTiles> sums;
-#pragma unroll 1
-        for (int index = 0; index < own_length; ++index) {
-          sums.add_tile(*reinterpret_cast<const Tile*>(stream.front()), x_rows, index);
-          stream.pop();
-        }
-        sums.hand_on(batch_sums + own_strand * batch_pairs + (own_tile - batch_start) * kQuads, token_stride,
-                     share.tokens);
       }
     });
-
-    if (adapted) {  // From the last warp down: those are the ones that a short last round leaves idle.
-#pragma unroll 1
-      for (int row_tile = batch_start + kStreamWarps - 1 - warp; row_tile < batch_end; row_tile += kStreamWarps) {
-        if (row_tile < batch_start + kStreamWarps) wait_for_hidden(p);
-        StrandSums<kTokenTiles> sums;
-        sums.add_low_rank(low_rank, share, row_tile);
-        sums.hand_on(batch_sums + share.strands * batch_pairs + (row_tile - batch_start) * kQuads, token_stride,
-                     share.tokens);
-      }
-    }
-    __syncthreads();
-
-#pragma unroll 1
-    for (int token = own_token; has_row && token < share.tokens; token += token_step) {
-      const float2* terms = batch_sums + token * token_stride + own_pair;
-      const float2 total = tree_sum(share.strands, [&](int strand) { return terms[strand * batch_pairs]; });
-      const float2 adapter = adapted ? terms[share.strands * batch_pairs] : float2{};
-      const int row_token = share.first_token + token;
-      if (s.parts == 1) {
-        finish_pair(s, row_token, row, total + adapter, token == own_token ? operand : load_operand(s, row_token, row));
-      } else {
-        *partial(s, share.part, row_token, row) = total;
-        if (adapted) *partial(s, s.parts, row_token, row) = adapter;
-      }
-    }
   }
 
-  if (adapted && p.hidden_writers > 0) leave_hidden(p);
-  if (s.parts > 1) {
-    if (!is_last_to_arrive(s.arrivals + share.arrival, s.parts)) return;
-    merge_parts<kTokenTiles>(share);
+  float values_[kTokenTiles][4] = {};
+  uint32_t x_rows_[kTokenTiles];
+  int sums_;
+  int sums_stride_;
+  int tokens_left_;
+};
+
+// Where the adapter's terms start in a token's sums.
+TEMPER_DEVICE_INLINE int adapter_offset(const StreamJob& job) {
+  return job.batch_tiles * job.spans.in_part * kLinePairs * sizeof(float2);
+}
+
+// A thread's part in finishing each batch: one pair of rows of one token. Its addresses are worked out beforehand.
+class Finisher {
+ public:
+  TEMPER_DEVICE_INLINE explicit Finisher(const Share& share) {
+    const StreamJob& job = share.job;
+    const int token = job.by_batch_pairs.divide(threadIdx.x);
+    const int pair = threadIdx.x - token * job.batch_tiles * kQuads;
+    token_ = share.first_token + token;
+    row_ = share.first_tile * kTileRows + 2 * pair;
+    end_row_ = token < share.tokens ? min(share.end_tile * kTileRows, job.product.weights.rows) : 0;
+    const int sums = job.sums_offset + token * job.sums_stride_bytes;
+    terms_ = sums + (pair / kQuads * share.spans * kLinePairs + pair % kQuads) * sizeof(float2);
+    adapter_term_ = share.is_adapted() ? sums + adapter_offset(job) + pair * sizeof(float2) : 0;
+    compute_now(terms_, adapter_term_);
+    locate(job);
   }
-  if (s.gains.data != nullptr && p.hidden_writers > 0) announce_hidden(p);
+
+  // Asked for early, so that it has come when the sums are ready.
+  TEMPER_DEVICE_INLINE void request_operand() {
+    if (row_ < end_row_) ending_.request();
+  }
+
+  TEMPER_DEVICE_INLINE void finish(const Share& share) {
+    if (row_ >= end_row_) return;
+    const StreamJob& job = share.job;
+    const auto at = [](int offset) { return reinterpret_cast<const float2*>(dynamic_shared_memory() + offset); };
+    const auto span_sum = [&](int span) {
+      const float2* strands = at(terms_) + span * kLinePairs;
+      return strands[0] + strands[kQuads] + strands[2 * kQuads] + strands[3 * kQuads];
+    };
+    const float2 adapter = adapter_term_ != 0 ? *at(adapter_term_) : float2{};
+    if (ending_.is_located()) {
+      float2 total{};
+#pragma unroll
+      for (int first = 0; first < kMaxSpans; first += 4) {
+        if (first >= share.spans) break;
+#pragma unroll
+        for (int span = first; span < first + 4; ++span)
+          total = total + (span < share.spans ? span_sum(span) : float2{});
+      }
+      return ending_.store(total + adapter);
+    }
+#pragma unroll 1
+    for (int span = 0; span < share.spans; ++span)
+      *partial(job.product, job.partials, share.first_span + span, token_, row_) = span_sum(span);
+    if (adapter_term_ != 0) *partial(job.product, job.partials, job.spans.count, token_, row_) = adapter;
+  }
+
+  TEMPER_DEVICE_INLINE void next_batch(const StreamJob& job) {
+    row_ += job.batch_tiles * kTileRows;
+    locate(job);
+    request_operand();
+  }
+
+ private:
+  TEMPER_DEVICE_INLINE void locate(const StreamJob& job) {
+    ending_ = row_ < end_row_ && job.spans.parts == 1 ? PairEnding(job.product, job.gains, token_, row_) : PairEnding();
+  }
+
+  PairEnding ending_;
+  int token_;
+  int row_;
+  int end_row_;
+  int terms_;
+  int adapter_term_;
+};
+
+template <int kTokenTiles>
+TEMPER_DEVICE_INLINE void multiply_share(const StreamParams& p, RingReader& ring, const Share& share, int warp) {
+  const StreamJob& job = share.job;
+  const int team = warp / kStrands;
+  const int strand = (warp + team) % kStrands;  // The strands that short spans leave idle fall on all schedulers.
+  StrandSums<kTokenTiles> sums(share);
+  Finisher finisher(share);
+  auto dtype = static_cast<int>(job.dtype);
+  compute_now(dtype);
+  stage_tokens(share, [&] {
+    wait_for_job_inputs(p, job);
+    finisher.request_operand();
+  });
+
+#pragma unroll 1
+  for (int batch_start = share.first_tile;;) {
+    const int row_tiles = min(job.batch_tiles, share.end_tile - batch_start);
+    if (team < row_tiles * share.spans) {
+      visit_tile(static_cast<DType>(dtype), [&]<class Tile>(std::type_identity<Tile>) {
+        sums.template add_lines<Tile>(ring, strand, job.product.weights.shrink);
+      });
+    }
+    if (share.is_adapted()) {  // From the last warp down: those are the ones that a short last round leaves idle.
+#pragma unroll 1
+      for (int row_tile = kStreamWarps - 1 - warp; row_tile < row_tiles; row_tile += kStreamWarps) {
+        sums.add_low_rank(share, batch_start + row_tile, [&] {
+          if (batch_start == share.first_tile) wait_for_count(p.finished, job.hidden_ready);
+        });
+        sums.hand_on(adapter_offset(job) + row_tile * kQuads * sizeof(float2));
+      }
+    }
+    workers().sync();
+    finisher.finish(share);
+    batch_start += row_tiles;
+    if (batch_start == share.end_tile) break;
+    workers().sync();
+    finisher.next_batch(job);
+  }
+
+  if (job.spans.parts > 1 && workers().is_last_to_arrive(job.arrivals + share.arrival, job.spans.parts)) {
+    merge_partials<kStreamWorkers, kTokenTiles == 1 ? 1 : 2>(
+        job.product, job.gains, job.partials, decode_terms(job.product, job.spans),
+        {share.first_tile, share.end_tile, share.first_token, share.tokens});
+  }
+}
+
+constexpr int kFeederRegisters = 32;
+
+// With one tile of tokens, a block leaves registers for the attention that it starts beside.
+constexpr __host__ __device__ int stream_registers(int token_tiles) {
+  return TEMPER_HOPPER && token_tiles == 1 ? 72 : 96;
+}
+
+template <int kTokenTiles>
+__global__ void __maxnreg__(stream_registers(kTokenTiles)) stream_products(const __grid_constant__ StreamParams p) {
+  let_next_kernel_start();
+  const int warp = warp_index();
+  const bool feeds = warp >= kStreamWarps;
+  const int team = feeds ? warp - kStreamWarps : warp / kStrands;
+  if (feeds) RingSlots::of(team).init();
+  __syncthreads();
+
+  if (feeds) {
+#if TEMPER_HOPPER
+    shrink_registers<kFeederRegisters>();
+#endif
+    RingWriter ring(RingSlots::of(team), p.ring_offset + team * p.ring_bytes, p.ring_bytes);
+    for_each_own_job(p, [&](const StreamJob& job) {
+      if (job.norm.x != nullptr && blockIdx.x == job.first_block && threadIdx.x == kStreamWorkers)
+        prefetch_bytes(job.norm.gain, 4 * job.norm.width);
+      if (job.product.weights.tiles != nullptr) feed(ring, Share(job), team);
+    });
+    commit_copies();
+    return wait_for_copies<0>();
+  }
+
+#if TEMPER_HOPPER
+  grow_registers<(5 * stream_registers(kTokenTiles) - kFeederRegisters) / 32 * 8>();
+#endif
+  RingReader ring(RingSlots::of(team));
+  for_each_own_job(p, [&](const StreamJob& job) {
+    if (job.product.weights.tiles == nullptr) {
+      const int row = blockIdx.x - job.first_block;
+      static_assert(kDecodeNormThreads == kStreamWorkers);
+      normalize_row<true, 2>(
+          job.norm, row, kStreamWorkers, [&] { wait_for_job_inputs(p, job); },
+          [&](int column, float4 values) { store(job.product.epilogue.out, row, column, values); });
+      return count_share(p, job, 0);
+    }
+    const Share share(job);
+    unsigned earliest = share.is_adapted() ? 0 : job.hidden_ready;  // Or it would be mistaken for a down projection.
+    compute_now(earliest);
+    multiply_share<kTokenTiles>(p, ring, share, warp);
+    count_share(p, job, earliest);
+  });
 }
 
 }  // namespace temper::cuda

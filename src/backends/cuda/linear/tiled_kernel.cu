@@ -5,7 +5,7 @@
 
 #include "backends/cuda/device/async_copy.cuh"
 #include "backends/cuda/linear/epilogue.cuh"
-#include "backends/cuda/weights/visit_tile.cuh"
+#include "backends/cuda/linear/low_rank.cuh"
 
 namespace temper::cuda {
 namespace {
@@ -28,7 +28,8 @@ TEMPER_DEVICE_INLINE void request(const Product& p, Stage& stage, int first_row_
   const bool in_adapter = index >= p.weights.column_tiles;
   const PackedMatrix& weights = in_adapter ? p.low_rank.up : p.weights;
   const Activations& x = in_adapter ? p.low_rank.hidden : p.x;
-  const int chunk = in_adapter ? index - p.weights.column_tiles : index;
+  const int adapter_index = index - p.weights.column_tiles;
+  const int chunk = in_adapter ? low_rank_tile(p.low_rank, adapter_index) : index;
   if (chunk < weights.column_tiles) {
 #pragma unroll
     for (int done = 0; done < kTiledRowTiles * kTileVectors; done += kTiledThreads) {
@@ -37,8 +38,8 @@ TEMPER_DEVICE_INLINE void request(const Product& p, Stage& stage, int first_row_
       copy_16(reinterpret_cast<uint4*>(stage.tiles) + i, reinterpret_cast<const uint4*>(&tile) + i % kTileVectors);
     }
     const int vector = threadIdx.x % 8;
-    const int column = chunk * kChunkColumns + 8 * vector;
-    const bool present = column < weights.columns;
+    const int column = (in_adapter ? low_rank_column(p.low_rank, adapter_index) : chunk * kChunkColumns) + 8 * vector;
+    const bool present = column < (in_adapter ? p.low_rank.ranks : weights.columns);
 #pragma unroll
     for (int done = 0; done < kTiledTokens; done += kTiledThreads / 8) {
       const int token = done + threadIdx.x / 8;
@@ -65,7 +66,7 @@ __global__ void __launch_bounds__(kTiledThreads, 1) tiled_product(const __grid_c
   for (int i = 0; i < kWarpRowTiles; ++i) sums[i].start(p, first_row_tile + own_row_tile + i, first_token + own_token);
 
 #pragma unroll 1
-  for (int chunk = 0; chunk < p.weights.column_tiles + p.low_rank.up.column_tiles; ++chunk) {
+  for (int chunk = 0; chunk < p.weights.column_tiles + low_rank_chunks(p.low_rank); ++chunk) {
     wait_for_copies<kStages - 2>();
     __syncthreads();
     request(p, stages[(chunk + kStages - 1) % kStages], first_row_tile, first_token, chunk + kStages - 1);
@@ -75,6 +76,7 @@ __global__ void __launch_bounds__(kTiledThreads, 1) tiled_product(const __grid_c
       FragmentA weights[kWarpRowTiles];
 #pragma unroll
       for (int i = 0; i < kWarpRowTiles; ++i) weights[i] = stage.tiles[own_row_tile + i].steps[step][lane_index()];
+      if (chunk >= p.weights.column_tiles) keep_own_rows(weights, p.low_rank, chunk - p.weights.column_tiles);
 #pragma unroll
       for (int token = 0; token < kWarpTokens; token += 16) {
         uint32_t x[4];

@@ -9,16 +9,20 @@ namespace temper::cuda {
 namespace {
 
 constexpr int kBarrierBytes = 4 * kWgmmaMaxStages * 8;
+constexpr int kLeastDecodeRows = 2;  // The norm before a single row is left to the stream kernel.
+
+enum Parameters { kOutputs, kTokens, kExpand, kParts, kInDecodeOrder };
 
 size_t shape_index(const Config& config) {
   const auto* found = std::ranges::find_if(kWgmmaShapes, [&](const WgmmaShape& shape) {
-    return shape.row_tiles * kWgmmaConsumerWarps * kTileRows == config[0] && shape.tokens == config[1];
+    return shape.row_tiles * kWgmmaConsumerWarps * kTileRows == config[kOutputs] && shape.tokens == config[kTokens] &&
+           shape.in_decode_order == (config[kInDecodeOrder] != 0);
   });
   return found - kWgmmaShapes.begin();
 }
 
 int64_t output_blocks(const PackedMatrix& weights, int64_t tokens, const Config& config) {
-  return ceil_div(weights.rows, config[0]) * ceil_div(tokens, config[1]);
+  return ceil_div(weights.rows, config[kOutputs]) * ceil_div(tokens, config[kTokens]);
 }
 
 // Boxes of one chunk by `box_tokens`, swizzled for wgmma. What lies past x's edges arrives as zeros.
@@ -37,29 +41,58 @@ CUtensorMap token_map(const Activations& x, int tokens, int columns, int box_tok
   return map;
 }
 
+// Parts wait for one another, so there are only as many as can run at once.
+Spans spans_of(const Gpu& gpu, const PackedMatrix& weights, int64_t tokens, const Config& config) {
+  const WgmmaShape& shape = kWgmmaShapes[shape_index(config)];
+  const auto parts =
+      std::clamp<int64_t>(gpu.multiprocessors / output_blocks(weights, tokens, config), 1, config[kParts]);
+  return (shape.in_decode_order ? decode_spans : prompt_spans)(weights.column_tiles, static_cast<int>(parts));
+}
+
 void record_product(Builder& builder, const Config& config, const Product& product, const FormatKernels& format) {
   const Gpu& gpu = builder.gpu();
-  const int x_stage_bytes = config[1] * kChunkColumns * 2;
-  const int weight_stage_bytes = config[0] / kTileRows * format.tile_bytes;
+  const int x_stage_bytes = config[kTokens] * kChunkColumns * 2;
+  const int weight_stage_bytes = config[kOutputs] / kTileRows * format.tile_bytes;
   // Both rings reach about as far ahead along K, and x takes what is left.
   const int room = gpu.shared_bytes - kBarrierBytes;
   const int tile_chunks = format.tile_columns / kChunkColumns;
   const int weight_stages = std::clamp(room / (weight_stage_bytes + tile_chunks * x_stage_bytes), 2, kWgmmaMaxStages);
   const int x_stages = std::min((room - weight_stages * weight_stage_bytes) / x_stage_bytes, kWgmmaMaxStages);
 
-  builder.launch(
-      format.wgmma[shape_index(config)],
-      {blocks(std::min<int64_t>(output_blocks(product.weights, product.tokens, config), gpu.multiprocessors)),
-       kWgmmaThreads, x_stages * x_stage_bytes + weight_stages * weight_stage_bytes + kBarrierBytes},
-      WgmmaParams{token_map(product.x, product.tokens, product.weights.columns, config[1]),
-                  token_map(product.low_rank.hidden, product.tokens, product.low_rank.up.columns, config[1]), product,
-                  x_stages, weight_stages});
+  WgmmaParams params{
+      .x_map = token_map(product.x, product.tokens, product.weights.columns, config[kTokens]),
+      .hidden_map = token_map(product.low_rank.hidden, product.tokens, product.low_rank.ranks, config[kTokens]),
+      .product = product,
+      .x_stages = x_stages,
+      .weight_stages = weight_stages,
+      .waits_for_weights = config[kExpand] != 0,
+      .spans = spans_of(gpu, product.weights, product.tokens, config)};
+  if (params.spans.parts > 1) {
+    params.partials = partials_for(builder, product, params.spans);
+    params.arrivals = builder.counters(gpu.multiprocessors);
+  }
+  const int64_t width = std::min<int64_t>(output_blocks(product.weights, product.tokens, config), gpu.multiprocessors);
+  builder.launch(format.wgmma[shape_index(config)],
+                 {blocks(width, params.spans.parts), kWgmmaThreads,
+                  x_stages * x_stage_bytes + weight_stages * weight_stage_bytes + kBarrierBytes},
+                 params);
 }
 
-bool legal(const Op& op, const Config& config) {
-  if (op.is_decode() || shape_index(config) == kWgmmaShapes.size()) return false;
-  const std::vector<MatrixGroup> groups = matrix_groups(op.as<Linear>());
-  if (config[2] != 0)
+bool legal(const Gpu& gpu, const Op& op, const Config& config) {
+  if (shape_index(config) == kWgmmaShapes.size()) return false;
+  const WgmmaShape& shape = kWgmmaShapes[shape_index(config)];
+  const auto& linear = op.as<Linear>();
+  const bool expands = config[kExpand] != 0;
+  if (op.is_decode() && (!shape.in_decode_order || linear.x.rows() < kLeastDecodeRows)) return false;
+  if (!op.is_decode() && shape.in_decode_order && shape.tokens > 32) return false;  // It has a faster twin.
+  if (shape.in_decode_order && expands) return false;  // Expanding costs more than so few tokens do.
+
+  const std::vector<MatrixGroup> groups = matrix_groups(linear);
+  const auto is_distinct = [&](const MatrixGroup& group) {
+    return spans_of(gpu, group.shape, linear.x.rows(), config).parts > config[kParts] / 2;
+  };
+  if (config[kParts] > 1 && (!shape.takes_parts() || std::ranges::none_of(groups, is_distinct))) return false;
+  if (expands)
     return std::ranges::any_of(groups,
                                [](const MatrixGroup& g) { return is_quantized(g.projections[0].weight.dtype); });
   return std::ranges::all_of(groups, [](const MatrixGroup& group) { return group.format.wgmma[0] != nullptr; });
@@ -68,15 +101,18 @@ bool legal(const Op& op, const Config& config) {
 double estimate(const Gpu& gpu, const Op& op, const Config& config) {
   const auto& linear = op.as<Linear>();
   // Smaller blocks read more for each product, and have less arithmetic to hide their decoding behind.
-  constexpr std::array kEfficiency = {0.85, 0.72, 0.48};
+  constexpr std::array kEfficiency = {0.85, 0.78, 0.54, 0.37, 0.48};
   const double rate = kEfficiency[shape_index(config)] * gpu.tensor_flops_per_us / gpu.multiprocessors;
-  double total = 0;
+  double total = linear.rank_gains ? 10 : 0;
   for (const MatrixGroup& group : matrix_groups(linear)) {
+    const Spans spans = spans_of(gpu, group.shape, linear.x.rows(), config);
     const int64_t waves = ceil_div(output_blocks(group.shape, linear.x.rows(), config), gpu.multiprocessors);
-    const double block_us =
-        1 + 2.0 * config[0] * config[1] * group.shape.column_tiles * group.format.tile_columns / rate;
+    const int tiles = std::min(spans.in_part * spans.tiles, group.shape.column_tiles);
+    const double block_us = 1 + 2.0 * config[kOutputs] * config[kTokens] * tiles * group.format.tile_columns / rate;
     total += 4 + std::max(static_cast<double>(waves) * block_us, group.bytes() / (0.85 * gpu.bytes_per_us));
-    if (config[2] != 0) total += expansion_microseconds(gpu, group);
+    if (spans.parts > 1)
+      total += 2 + 8.0 * spans.count * static_cast<double>(linear.x.rows()) * group.shape.rows / gpu.bytes_per_us;
+    if (config[kExpand] != 0) total += expansion_microseconds(gpu, group);
   }
   return total;
 }
@@ -84,10 +120,11 @@ double estimate(const Gpu& gpu, const Op& op, const Config& config) {
 void record(Builder& builder, const Op& op, const Config& config) {
   const ProductRecorder multiply = std::bind_front(record_product, std::ref(builder), config);
   const auto base = [&](const Product& product, const FormatKernels& format) {
-    config[2] != 0 ? record_expanded(builder, product, format, multiply) : multiply(product, format);
+    config[kExpand] != 0 ? record_expanded(builder, product, format, multiply) : multiply(product, format);
   };
   // An adapter's down projection has few rows, and needs the smallest blocks to fill the GPU.
-  record_in_turn(builder, op.as<Linear>(), base, std::bind_front(record_product, std::ref(builder), Config{128, 64}));
+  const Config down = op.is_decode() ? Config{256, 32, 0, kMaxSpans, 1} : Config{128, 64, 0, kMaxSpans};
+  record_in_turn(builder, op.as<Linear>(), base, std::bind_front(record_product, std::ref(builder), down));
 }
 
 }  // namespace
@@ -95,8 +132,13 @@ void record(Builder& builder, const Op& op, const Config& config) {
 void add_wgmma_family(Kernels& kernels, const Gpu& gpu) {
   kernels.add({.op = Linear::kName,
                .name = "wgmma",
-               .parameters = {{"outputs", {256, 128}}, {"tokens", {128, 64}}, {"expand", {0, 1}}},
-               .legal = legal,
+               .version = 2,
+               .parameters = {{"outputs", {256, 128}},
+                              {"tokens", {128, 64, 32}},
+                              {"expand", {0, 1}},
+                              {"parts", {1, 2, 4, kMaxSpans}},
+                              {"ordered", {0, 1}}},
+               .legal = std::bind_front(legal, std::cref(gpu)),
                .estimate = std::bind_front(estimate, std::cref(gpu))},
               record);
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backends/cuda/families.h"
+#include "backends/cuda/linear/chain.h"
 
 namespace temper::cuda {
 namespace {
@@ -17,8 +18,9 @@ double estimate(const Op& op, const Config& config) {
 
 void record(Builder& builder, const Op& op, const Config& config) {
   const auto& norm = op.as<Norm>();
-  builder.launch(norm_kernel(is_vectorized(norm)), {blocks(norm.x.rows()), config[0]},
-                 NormParams{.input = norm_input(builder, norm), .out = builder.activations(norm.out)});
+  const NormParams params{.input = norm_input(builder, norm), .out = builder.activations(norm.out)};
+  if (op.is_decode() && is_vectorized(norm) && Chain::add_norm(builder, params, norm.x.rows())) return;
+  builder.launch(norm_kernel(is_vectorized(norm)), {blocks(norm.x.rows()), config[0]}, params);
 }
 
 }  // namespace

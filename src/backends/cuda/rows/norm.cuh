@@ -1,27 +1,30 @@
 #pragma once
 
-#include "backends/cuda/device/async_copy.cuh"
+#include "backends/cuda/device/crew.cuh"
 #include "backends/cuda/device/reduce.cuh"
 #include "backends/cuda/rows/norm_params.h"
 
 namespace temper::cuda {
 
-// The gain is the one operand that comes from memory and not from L2.
-TEMPER_DEVICE_INLINE void prefetch_gain(const NormInput& in) {
-#pragma unroll 1
-  for (int column = 32 * threadIdx.x; column < in.width; column += 32 * blockDim.x) prefetch_line(in.gain + column);
-}
-
-// Normalises one row and calls emit(column, four values), with zeros past the width. The whole block calls this, and
-// its first `threads` threads take every threads-th vector: that number alone fixes the order of the sums. A thread
-// keeps its first vectors in registers, and reads any more again.
-template <bool kVectorized, class Emit>
-TEMPER_DEVICE_INLINE void normalize_row(const NormInput& in, int64_t row, int threads, Emit emit) {
-  constexpr int kHeld = 4;
+// Normalises one row and calls emit(column, four values), with zeros past the width. The block's first `threads`
+// threads call this, and take every threads-th vector: that number alone fixes the order of the sums. A thread keeps
+// its first kHeld vectors in registers, and reads any more again. The gain, which comes from memory and not from L2, is
+// asked for before wait() is called, and x after. The block must meet between two calls.
+template <bool kVectorized, int kHeld = 4, class Wait, class Emit>
+TEMPER_DEVICE_INLINE void normalize_row(const NormInput& in, int64_t row, int threads, Wait wait, Emit emit) {
   const float* x = in.x + row * in.row_stride;
-  const int first = threadIdx.x < threads ? 4 * threadIdx.x : in.width;
+  int first;  // Read afresh, or a loop round this call would keep all that follows from it in registers.
+  asm volatile("mov.u32 %0, %tid.x;" : "=r"(first));
+  first *= 4;
   const int stride = 4 * threads;
 
+  __shared__ float warp_sums[2][kWarpLanes];
+  const auto sum_of_all = [&](float value, float* of_warp) {
+    value = warp_reduce(value, Sum{});
+    if (lane_index() == 0) of_warp[threadIdx.x / kWarpLanes] = value;
+    Crew<1>{threads}.sync();
+    return warp_reduce(lane_index() < threads / kWarpLanes ? of_warp[lane_index()] : 0, Sum{});
+  };
   const auto load = [&](const float* source, int column, float fill) {
     if constexpr (kVectorized) {
       return column < in.width ? *reinterpret_cast<const float4*>(source + column) : float4{fill, fill, fill, fill};
@@ -31,6 +34,11 @@ TEMPER_DEVICE_INLINE void normalize_row(const NormInput& in, int64_t row, int th
     }
   };
 
+  float4 gains[kHeld];
+#pragma unroll
+  for (int i = 0; i < kHeld; ++i) gains[i] = load(in.gain, first + i * stride, 0);
+  wait();
+
   float mean = 0;
   if (in.subtract_mean) {
 #pragma unroll 1
@@ -38,7 +46,7 @@ TEMPER_DEVICE_INLINE void normalize_row(const NormInput& in, int64_t row, int th
       const float4 v = load(x, column, 0);
       mean += (v.x + v.y) + (v.z + v.w);
     }
-    mean = block_reduce(mean, 0.0F, Sum{}) / static_cast<float>(in.width);
+    mean = sum_of_all(mean, warp_sums[0]) / static_cast<float>(in.width);
   }
   const auto centred = [&](int column) {
     const float4 v = load(x, column, mean);
@@ -49,19 +57,15 @@ TEMPER_DEVICE_INLINE void normalize_row(const NormInput& in, int64_t row, int th
   };
 
   float4 held[kHeld];
-  float4 gains[kHeld];
 #pragma unroll
-  for (int i = 0; i < kHeld; ++i) {
-    held[i] = centred(first + i * stride);
-    gains[i] = load(in.gain, first + i * stride, 0);
-  }
+  for (int i = 0; i < kHeld; ++i) held[i] = centred(first + i * stride);
   float squares = 0;
 #pragma unroll
   for (const float4& v : held) squares = add_squares(v, squares);
 #pragma unroll 1
   for (int column = first + kHeld * stride; column < in.width; column += stride)
     squares = add_squares(centred(column), squares);
-  const float scale = rsqrtf(__fdividef(block_reduce(squares, 0.0F, Sum{}), static_cast<float>(in.width)) + in.epsilon);
+  const float scale = rsqrtf(__fdividef(sum_of_all(squares, warp_sums[1]), static_cast<float>(in.width)) + in.epsilon);
 
   const auto finish = [&](int column, float4 v, float4 gain) {
     const float4 bias = in.bias == nullptr ? float4{} : load(in.bias, column, 0);

@@ -8,9 +8,7 @@ namespace {
 template <bool kVectorized>
 __global__ void __launch_bounds__(1024) normalize(const NormParams p) {
   let_next_kernel_start();
-  if (blockIdx.x == 0) prefetch_gain(p.input);
-  wait_for_inputs();
-  normalize_row<kVectorized>(p.input, blockIdx.x, blockDim.x, [&](int column, float4 values) {
+  normalize_row<kVectorized>(p.input, blockIdx.x, blockDim.x, wait_for_inputs, [&](int column, float4 values) {
     if constexpr (kVectorized) {
       store(p.out, blockIdx.x, column, values);
     } else {

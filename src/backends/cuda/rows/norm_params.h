@@ -4,8 +4,8 @@
 
 namespace temper::cuda {
 
-// The threads that share a decode row, whichever kernel normalises it.
-constexpr int kDecodeNormThreads = 256;
+// The threads that share a decode row, in a launch of its own or in a chain. A norm before a router is always its.
+constexpr int kDecodeNormThreads = 512;
 
 struct NormInput {
   const float* x;

@@ -21,6 +21,12 @@ __global__ void pack_tiles(const PackParams p) {
              .dtype = p.dtype,
              .first_column = column_tile * Tile::kChunks * kChunkColumns,
              .columns = p.columns});
+  if constexpr (Shrinks<Tile>) {
+    __syncwarp();
+    const float largest = fminf(tile.scales.largest(), 65504);  // Its bits are in the same order.
+    const unsigned bits = __reduce_max_sync(kAllLanes, __float_as_uint(largest));
+    if (lane_index() == 0) atomicMax(reinterpret_cast<unsigned*>(p.largest_scale), bits);
+  }
 }
 
 template <class Tile>

@@ -1,9 +1,11 @@
 #include "backends/cuda/weights/packing.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "backends/cuda/linear/format_kernels.h"
+#include "core/half.h"
 #include "core/math.h"
 
 namespace temper::cuda {
@@ -13,7 +15,8 @@ constexpr int64_t kSlabBytes = 32 << 20;
 constexpr int64_t kZeroBytes = 256;  // More than the largest block.
 constexpr int64_t kMaxSlabRows = 32768;
 
-// Sends the file's rows through a staging slab, from which the GPU itself rearranges them.
+// Sends the file's rows through a staging slab, from which the GPU itself rearranges them. In a format that
+// shrinks, the tiles are followed by their largest scale.
 class Packer {
  public:
   Packer(const std::shared_ptr<const Gpu>& gpu, const std::vector<Weight>& sources, const PackedMatrix& shape,
@@ -29,7 +32,8 @@ class Packer {
 
   std::shared_ptr<DeviceBuffer> pack() {
     const int64_t row_tile_bytes = int64_t{shape_.column_tiles} * format_.tile_bytes;
-    std::shared_ptr<DeviceBuffer> tiles = DeviceBuffer::allocate(gpu_, shape_.row_tiles * row_tile_bytes);
+    const int64_t bytes = shape_.row_tiles * row_tile_bytes;
+    std::shared_ptr<DeviceBuffer> tiles = DeviceBuffer::allocate(gpu_, bytes + (format_.shrinks ? 4 : 0));
     for (int64_t first = 0; first < shape_.rows; first += slab_rows_) {
       const int64_t rows = std::min(slab_rows_, shape_.rows - first);
       stage(first, rows);
@@ -39,6 +43,7 @@ class Packer {
           PackParams{.source = staging_->data() + kZeroBytes,
                      .zeros = staging_->data(),
                      .tiles = tiles->data() + first / kTileRows * row_tile_bytes,
+                     .largest_scale = reinterpret_cast<float*>(tiles->data() + bytes),
                      .row_bytes = row_bytes_,
                      .dtype = sources_[0]->dtype,
                      .rows = static_cast<int>(rows),
@@ -79,6 +84,25 @@ class Packer {
   std::shared_ptr<DeviceBuffer> staging_;
 };
 
+Shrink shrink_of(const Gpu& gpu, const PackedMatrix& matrix, int tile_bytes) {
+  float largest_scale = 0;
+  check(cudaMemcpyAsync(&largest_scale, matrix.tiles + int64_t{matrix.row_tiles} * matrix.column_tiles * tile_bytes, 4,
+                        cudaMemcpyDeviceToHost, gpu.stream()),
+        "read a matrix's largest scale");
+  gpu.synchronize();
+  int exponent = 0;
+  std::frexp(largest_scale, &exponent);
+  const int shift = largest_scale == 0 ? 0 : std::clamp(exponent + 24 - 15, 0, 24);  // Scales stay under 2^15.
+  const auto powers = [](int even, int odd) {
+    return float_to_f16(std::ldexp(1.0F, even)) | uint32_t{float_to_f16(std::ldexp(1.0F, odd))} << 16;
+  };
+  const int first = (24 - shift) / 2;
+  const int second = 24 - shift - first;
+  return {.unit = std::ldexp(1.0F, shift),
+          .scale_factors = {powers(first, first), powers(second, second - kOddCodeBit)},
+          .offset_factor = powers(-shift, -shift)};
+}
+
 }  // namespace
 
 PackedMatrix packed_shape(DType dtype, int64_t rows, int64_t columns) {
@@ -117,6 +141,8 @@ PackedMatrix packed_matrix(Builder& builder, const std::vector<Weight>& sources,
   matrix.tiles = builder.packed(sources, layout, [&] {
     return Packer(builder.shared_gpu(), sources, matrix, layout == WeightLayout::InterleavedTiles).pack();
   });
+  if (const FormatKernels& format = format_kernels(sources[0]->dtype); format.shrinks)
+    matrix.shrink = shrink_of(builder.gpu(), matrix, format.tile_bytes);
   return matrix;
 }
 

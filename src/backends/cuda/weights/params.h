@@ -14,6 +14,7 @@ struct PackParams {
   const std::byte* source;  // `rows` rows in the file's layout.
   const std::byte* zeros;   // At least one block.
   std::byte* tiles;
+  float* largest_scale;  // Is raised to the largest that a tile may have, in a format that shrinks.
   int64_t row_bytes;
   DType dtype;
   int rows;

@@ -14,12 +14,26 @@ namespace temper::cuda {
 constexpr int kTileRows = 16;
 constexpr int kChunkColumns = 64;
 
+// Formats of four to six bits decode fastest to a power of two times their weights. A masked code, left as it is, is a
+// subnormal f16: 2^-24 times its value, or 2^-20 for odd rows, whose codes lie four bits up. One multiply-add by a
+// scale that large gives the weight. But the scale must stay finite, so the whole matrix is shrunk by the least that
+// lets it.
+constexpr int kOddCodeBit = 4;
+
+struct Shrink {
+  float unit = 1;  // What a sum of shrunk weights must be multiplied by.
+  // Pairs of f16, for the even row and the odd:
+  uint32_t scale_factors[2];  // Their product is 2^24 / unit, or 2^20 / unit.
+  uint32_t offset_factor;     // 1 / unit
+};
+
 struct PackedMatrix {
   const std::byte* tiles;  // [row_tiles][column_tiles], with zeros past the last row and column.
   int rows;
   int columns;
   int row_tiles;
   int column_tiles;
+  Shrink shrink;
 };
 
 }  // namespace temper::cuda

@@ -4,6 +4,7 @@
 //   kChunks        its width, in chunks
 //   pack(source)   fills it from the file's layout; a whole warp calls this
 //   load(chunk)    gives the calling lane's part of one chunk as f16 fragments, from global or shared memory.
+// Kernels that are short of instructions call load_shrunk() instead: see Shrink.
 
 #include "backends/cuda/weights/codes.cuh"
 #include "backends/cuda/weights/scales.cuh"
@@ -71,6 +72,28 @@ struct alignas(16) CodedTile {
         const half2 scale = of_row(affine.scale, pair_row(i));
         chunk.steps[step].pairs[i] = as_bits(
             Format::kHasOffset ? __hfma2(pair, scale, of_row(affine.offset, pair_row(i))) : __hmul2(pair, scale));
+      }
+    }
+    return chunk;
+  }
+
+  TEMPER_DEVICE_INLINE Chunk load(int index, const Shrink& shrink) const
+    requires requires(typename Codes::Held held) { held.bare(0); }
+  {
+    typename Codes::Held held = codes[index].load();
+    Chunk chunk;
+#pragma unroll
+    for (int step = 0; step < kChunkSteps; ++step) {
+      Affine affine = scales.load(index, step, shrink);
+      if constexpr (!Format::kHasOffset) {
+        constexpr uint32_t kMinusZeroCode =
+            twice(0x8000) | Codes::kStoredZero | Codes::kStoredZero << (16 + kOddCodeBit);
+        affine.offset = __hmul2(affine.scale, as_halves(kMinusZeroCode));
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        chunk.steps[step].pairs[i] = as_bits(__hfma2(
+            as_halves(held.bare(4 * step + i)), of_row(affine.scale, pair_row(i)), of_row(affine.offset, pair_row(i))));
       }
     }
     return chunk;
@@ -174,9 +197,22 @@ template <> struct Tile<quant::Q2_K>   : CodedTile<quant::Q2_K,   PlainCodes<2, 
 template <> struct Tile<quant::Q3_K>   : CodedTile<quant::Q3_K,   SplitCodes<2, 1, 4>,          ByteScales> {};
 template <> struct Tile<quant::Q4_K>   : CodedTile<quant::Q4_K,   PlainCodes<4, 0>,             SixBitScales> {};
 template <> struct Tile<quant::Q5_K>   : CodedTile<quant::Q5_K,   SplitCodes<4, 1, 0>,          SixBitScales> {};
-template <> struct Tile<quant::Q6_K>   : CodedTile<quant::Q6_K,   SplitCodes<4, 2, 32>,         ByteScales> {};
+template <> struct Tile<quant::Q6_K>   : CodedTile<quant::Q6_K,   SixBitCodes,                  ByteScales> {};
 template <> struct Tile<quant::IQ4_NL> : CodedTile<quant::IQ4_NL, TableCodes<quant::iq4_level>, HalfScales> {};
 template <> struct Tile<quant::IQ4_XS> : CodedTile<quant::IQ4_XS, TableCodes<quant::iq4_level>, ByteScales> {};
 // clang-format on
+
+template <class Tile>
+concept Shrinks = requires(const Tile& tile) { tile.load(0, Shrink{}); };
+
+// A matrix whose tiles do not shrink has a unit of 1.
+template <class Tile>
+TEMPER_DEVICE_INLINE Chunk load_shrunk(const Tile& tile, int chunk, const Shrink& shrink) {
+  if constexpr (Shrinks<Tile>) {
+    return tile.load(chunk, shrink);
+  } else {
+    return tile.load(chunk);
+  }
+}
 
 }  // namespace temper::cuda

@@ -11,19 +11,18 @@ FormatKernels rare_format() {
   static_assert(sizeof(Tile) % 16 == 0);
   return {.tile_columns = Tile::kChunks * kChunkColumns,
           .tile_bytes = sizeof(Tile),
+          .shrinks = Shrinks<Tile>,
           .pack = pack_tiles<Tile>,
           .expand = expand_tiles<Tile>,
           .look_up = look_up_rows<Tile>,
           .wgmma = {}};
 }
 
-template <class Tile, size_t kShape>
-constexpr Kernel<WgmmaParams> kWgmma = wgmma_product<Tile, kWgmmaShapes[kShape].row_tiles, kWgmmaShapes[kShape].tokens>;
-
 template <class Tile>
 FormatKernels common_format() {
   FormatKernels kernels = rare_format<Tile>();
-  kernels.wgmma = {kWgmma<Tile, 0>, kWgmma<Tile, 1>, kWgmma<Tile, 2>};
+  kernels.wgmma = {wgmma_product<Tile, 0>, wgmma_product<Tile, 1>, wgmma_product<Tile, 2>, wgmma_product<Tile, 3>,
+                   wgmma_product<Tile, 4>};
   return kernels;
 }
 
