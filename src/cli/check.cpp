@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <chrono>
+#include <sstream>
 #include <thread>
 
 #include "cli/check_model.h"
@@ -68,11 +69,26 @@ class Report {
   Tally total_;
 };
 
+std::vector<Case> shard_of(const std::vector<Case>& cases, const std::string& shard) {
+  size_t index = 0;
+  size_t count = 0;
+  char slash = 0;
+  std::istringstream text(shard);
+  if (!(text >> index >> slash >> count) || !text.eof() || slash != '/' || index < 1 || index > count ||
+      count > cases.size()) {
+    throw UsageError(fmt::format("--shard is '{}'; it takes I/N, with 1 <= I <= N <= {}", shard, cases.size()));
+  }
+  std::vector<Case> taken;
+  for (size_t i = index - 1; i < cases.size(); i += count) taken.push_back(cases[i]);
+  return taken;
+}
+
 class CheckCommand final : public Command {
  public:
   void declare(Flags& flags) override {
     flags.add("--op", filter_.op, "Check only this operator").shown_as("NAME");
     flags.add("--filter", filter_.text, "Only cases whose names hold these words; commas part alternatives");
+    flags.add("--shard", shard_, "Only every Nth case, from the Ith on, so that N runs share the work").shown_as("I/N");
     flags.add("--quick", filter_.quick, "Only the small cases");
     flags.add("--show-skipped", show_skipped_, "Name every skipped case, not just each operator's first");
     flags_.declare(flags);
@@ -84,7 +100,7 @@ class CheckCommand final : public Command {
       return check_model(flags_, filter_.quick);
     }
     const auto start = std::chrono::steady_clock::now();
-    const std::vector<Case> cases = check_cases(filter_);
+    const std::vector<Case> cases = shard_of(check_cases(filter_), shard_);
     const OpenedDevice device = flags_.device.open();
     log_info("checking {} cases on {}", cases.size(), device.backend->device().description);
     const int cores = std::clamp<int>(std::thread::hardware_concurrency(), 1, 16);
@@ -96,6 +112,7 @@ class CheckCommand final : public Command {
 
  private:
   CaseFilter filter_;
+  std::string shard_ = "1/1";
   bool show_skipped_ = false;
   EngineFlags flags_;
 };

@@ -17,6 +17,17 @@ def test_a_selection_that_matches_nothing_is_an_error(temper, command):
     assert "no case matches" in temper.error(command, "--filter", "rows=123456")
 
 
+def test_shards_share_the_cases(temper):
+    def passed(*flags):
+        return int(temper("check", "--device", "cpu", "--quick", "--op", "norm", *flags).stdout.split()[-4])
+
+    counts = [passed("--shard", f"{index}/3") for index in (1, 2, 3)]
+    assert sum(counts) == passed()
+    assert max(counts) - min(counts) <= 1
+    for shard in ("0/3", "4/3", "2", "1/3x", "1/-1", "1/100000"):
+        assert "it takes I/N" in temper.error("check", "--op", "norm", "--shard", shard, status=2)
+
+
 def test_bench_ops_reports_each_configuration(temper, device):
     case = "norm decode rows=8 width=1024"
     rows = json.loads(temper("bench-ops", "--device", device, "--filter", case, "--all-configs", "-o", "json").stdout)
