@@ -1,41 +1,93 @@
 """The Metal back end, through its emulator."""
 
+import dataclasses
+import functools
 import json
 
 import numpy as np
 import pytest
 
 EMULATOR = "metal-emu"
-OPERATORS = ["gather", "norm", "softmax", "reduce", "rope_store", "sample", "matmul", "linear", "attention"]
-OPERATORS += ["route", "experts_up", "experts_down", "latent_store", "head_linear"]
+ARCHITECTURES = ["llama", "qwen2", "qwen3", "qwen3moe", "deepseek2"]
+TOKENS = np.random.default_rng(0).integers(0, 512, 20).tolist()
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def needs_emulator(temper):
     if EMULATOR not in [device["id"] for device in json.loads(temper("devices", "--json").stdout)]:
         pytest.skip("this build has no Metal emulator: use scripts/build --dev")
 
 
-@pytest.mark.parametrize("op", OPERATORS)
+@pytest.fixture(scope="module")
+def tiny(synth, tmp_path_factory):
+    """tiny(architecture, mix) is a model, and an adapter of rank 33 for its plain projections."""
+
+    @functools.cache
+    def make(architecture, mix="F16"):
+        folder = tmp_path_factory.mktemp(architecture)
+        shape = synth.SHAPES.get(f"tiny-{architecture}", synth.SHAPES["tiny-llama"])
+        shape = dataclasses.replace(shape, arch=architecture)
+        tensors = list(synth.model_tensors(shape, mix, 1.0))
+        if architecture == "qwen2":
+            sizes = {"q": 256, "k": 128, "v": 128}
+            tensors += [synth.Tensor(f"blk.{i}.attn_{p}.bias", (sizes[p],), std=0.3) for i in range(3) for p in sizes]
+        named = {"general.architecture": architecture}
+        metadata = named | synth.model_metadata(shape) | synth.tokenizer_metadata(shape.vocab)
+        synth.write_gguf(folder / "model.gguf", metadata, tensors, seed=0)
+        metadata = named | {"general.type": "adapter", "adapter.type": "lora", "adapter.lora.alpha": 66.0}
+        synth.write_gguf(folder / "adapter.gguf", metadata, list(synth.adapter_tensors(shape, "F16", 33)), seed=1)
+        return folder / "model.gguf", folder / "adapter.gguf"
+
+    return make
+
+
+def distance(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
 @pytest.mark.parametrize(("family", "order"), [("apple7", "reverse"), ("apple9", "forward")])
-def test_kernels_match_the_reference(temper, op, family, order):
-    flags = ["--quick", "--op", op, "--pose-as", family, "-t", 1]
+def test_every_operator_matches_the_reference(temper, family, order):
+    flags = ["--quick", "--pose-as", family, "-t", 1]
     report = temper("check", "--device", EMULATOR, *flags, env={"TEMPER_EMU_ORDER": order}).stdout
     assert report.endswith(" 0 failed\n")
     assert "cannot run" not in report
 
 
-@pytest.mark.parametrize(
-    "flags", [[], ["--decode"], ["-ctk", "q8_0", "-ctv", "q5_1"]], ids=["prompt", "decode", "cache"]
-)
-@pytest.mark.parametrize("shape", ["tiny-llama", "tiny-qwen3", "tiny-qwen3moe"])
-def test_models_match_the_cpu(logits, synth_model, shape, flags):
-    tokens = np.random.default_rng(0).integers(0, 512, 20).tolist()
-    model = synth_model(shape, "F16")
-    expected = logits(model, tokens, *flags, device="cpu")
-    error = np.linalg.norm(logits(model, tokens, *flags, device=EMULATOR) - expected) / np.linalg.norm(expected)
+def test_no_architecture_is_left_out(temper, tiny, tmp_path):
+    cause = temper.error("logits", "-m", tiny("unknown")[0], "--tokens", 1, "-o", tmp_path / "logits.npy")
+    assert sorted(cause.partition("these are: ")[2].split(", ")) == sorted(ARCHITECTURES)
+
+
+@pytest.mark.parametrize("flags", [[], ["--decode"]], ids=["prompt", "decode"])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_models_match_the_cpu_with_and_without_an_adapter(logits, tiny, architecture, flags):
+    model, adapter = tiny(architecture)
+    on_the_cpu = []
+    for more in (flags, [*flags, "--lora", adapter]):
+        on_the_cpu.append(logits(model, TOKENS, *more, "-t", 1, device="cpu"))
+        assert distance(logits(model, TOKENS, *more, device=EMULATOR), on_the_cpu[-1]) < 2e-3
+    assert distance(*on_the_cpu) > 2e-2
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_quantized_caches_match_the_cpu(logits, tiny, architecture):
+    run = functools.partial(logits, tiny(architecture)[0], TOKENS, "-ctk", "q8_0", "-ctv", "q5_1", "-t", 1)
     # A quantized cache turns a last-bit difference into a whole step of a code.
-    assert error < (2e-2 if "-ctk" in flags else 2e-3)
+    assert distance(run(device=EMULATOR), run(device="cpu")) < 2e-2
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_adapted_decode_rows_do_not_depend_on_their_company(temper, tiny, architecture):
+    model, adapter = tiny(architecture, "Q4_K_M")
+    report = temper("check", "-m", model, "--lora", adapter, "--device", EMULATOR, "--quick").stdout
+    assert report.endswith(" passed, 0 failed\n")
+
+
+def test_the_real_model_gives_the_tokens_of_the_cpu(temper, real_model):
+    flags = ["-m", real_model, "--raw", "-p", "The capital of France is", "-n", 8, "--temp", 0, "--json", "-t", 1]
+    cpu, emulated = (json.loads(temper("run", *flags, "--device", name).stdout)["tokens"] for name in ("cpu", EMULATOR))
+    assert len(cpu) == 8
+    assert emulated == cpu
 
 
 def test_the_emulator_is_never_the_default(temper):

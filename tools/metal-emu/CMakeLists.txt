@@ -4,7 +4,7 @@ temper_backend(metal_emu temper_metal)
 target_include_directories(temper_metal_emu PUBLIC ${PROJECT_SOURCE_DIR}/tools)
 if(TEMPER_EMU_ASAN)
   set_source_files_properties(guarded_memory.cpp fibers.cpp PROPERTIES COMPILE_DEFINITIONS TEMPER_EMU_ASAN)
-  target_link_options(temper_metal_emu INTERFACE -fsanitize=address)
+  target_link_options(temper_metal_emu INTERFACE -fsanitize=address -static-libasan)
 endif()
 
 # temper_emulate_shaders(TARGET NAME) compiles for the emulator what temper_embed_shaders made in the current folder.

@@ -11,10 +11,11 @@
 
 #include "metal-emu/guarded_memory.h"
 #include "metal-emu/include/emu_abi.h"
+#include "metal-emu/products.h"
 
 EmuThread emu_thread;
 
-// Saves the registers that a call preserves, and returns on another stack. Matrix kernels switch every few
+// Saves the registers that a call preserves, and returns on another stack. Kernels switch every few
 // nanoseconds, so this does less than a library's switch: it leaves the signal mask and the rounding mode alone, and
 // ends in a return that the processor predicts, since all lanes call from the same place.
 extern "C" void emu_switch(void** save, void* resume);
@@ -45,7 +46,7 @@ struct Scheduler {
   unsigned fibers = 0;
   unsigned running = 0;
   bool reverse = false;
-  int simdgroup_place = 0;  // Where the first lane of this simdgroup waits.
+  unsigned simdgroup_history = 0;  // Where the first lane of this simdgroup waits, and after how many products.
   int threadgroup_place = 0;
   void* stack_pointers[kMaxThreads] = {};
   void* caller = nullptr;
@@ -70,6 +71,7 @@ inline void select(unsigned fiber) {
   emu_thread.lane = thread % kLanes;
   emu_thread.simdgroup = thread / kLanes;
   emu_thread.arrives_last = fiber % kLanes == kLanes - 1;
+  emu_thread.queued = 0;
 }
 
 // A fiber serves the same thread of every threadgroup.
@@ -136,7 +138,8 @@ void run_threadgroups(const Dispatch& dispatch) {
 }
 
 std::string describe_fault() {
-  const std::string waiting = scheduler.fault_line > 0 ? fmt::format("waits at line {}", scheduler.fault_line) : "ends";
+  const std::string waiting =
+      scheduler.fault_line > 0 ? fmt::format("waits at line {}", scheduler.fault_line) : "ends or reads a matrix";
   switch (scheduler.fault) {
     case Fault::BadAddress:
       return "reached outside its memory";
@@ -196,11 +199,13 @@ void emu_wait(EmuWait kind, int line) {
   using namespace temper::emu;
   const unsigned fiber = scheduler.running;
   const int place = line * 8 + kind;
-  if (fiber % kLanes == 0) scheduler.simdgroup_place = place;
-  if (place != scheduler.simdgroup_place) abandon(Fault::DivergedLanes, line);
+  const unsigned history = place * (kEmuQueueLength + 1) + emu_thread.queued;
+  if (fiber % kLanes == 0) scheduler.simdgroup_history = history;
+  if (history != scheduler.simdgroup_history) abandon(Fault::DivergedLanes, line);
 
   unsigned next = fiber + 1;
   if (next % kLanes == 0) [[unlikely]] {
+    if (emu_thread.queued > 0) finish_products(emu_thread.queued);
     emu_thread.exchange = scheduler.exchanges + (emu_thread.exchange == scheduler.exchanges);
     if (kind > kEmuThreadgroupBarrier) {
       next -= kLanes;

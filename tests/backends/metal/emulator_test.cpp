@@ -111,6 +111,31 @@ TEST(PlantedFault, ThreadsMayNotPartWays) {
   EXPECT_THAT(rig.fault(rig.command("meet", kFaulty, 32)), HasSubstr("other simdgroups do not"));
 }
 
+TEST(PlantedFault, QueuedMatrixProductsGiveTheirSumsUnlessALaneLeavesOneOut) {
+  for (const Order order : {Order::Forward, Order::Reverse}) {
+    for (const int steps : {1, 300}) {
+      const Rig rig(128, {.order = order});
+      const auto a = [](int row, int column) { return static_cast<float>((3 * row + column * column) % 5 - 2); };
+      for (int i = 0; i < 128; ++i) rig.data[i] = a(i / 8 % 8, i % 8);
+      rig.run({rig.command("cube", kSound, steps)});
+      for (int i = 0; i < 128; ++i) {
+        float expected = 0;
+        for (int j = 0; j < 64; ++j) expected += a(i / 8 % 8, j / 8) * a(j / 8, j % 8) * a(j % 8, i % 8);
+        EXPECT_EQ(rig.data[i], expected * static_cast<float>(steps));
+      }
+      EXPECT_THAT(rig.fault(rig.command("cube", kFaulty, steps)), HasSubstr("other lanes of its simdgroup do not"));
+    }
+  }
+}
+
+TEST(PlantedFault, AReadJustBeforeABufferStopsAddressSanitizer) {
+#ifndef TEMPER_EMU_ASAN
+  GTEST_SKIP() << "needs -DTEMPER_EMU_ASAN=ON";
+#endif
+  const Rig rig(64);
+  EXPECT_DEATH(rig.run({rig.command("load_four", kSound, -4)}), "AddressSanitizer.*load_four");
+}
+
 TEST(PlantedFault, TooMuchThreadgroupMemoryIsRefusedByHostAndDevice) {
   const Rig rig(64);
   const Kernel kernel{.name = "pass_along", .threads = 64, .threadgroup_bytes = 32768 + 16};

@@ -1,6 +1,7 @@
 // Kernels with a fault planted in them, which kMode = 1 turns on. Each writes one float a thread.
 
 #include "backends/metal/shaders/team.h"
+#include "backends/metal/shaders/tile.h"
 
 // Each thread takes its value from the thread `args.steps` places on.
 kernel void pass_along(constant ProbeArguments& args [[buffer(0)]], device float* data [[buffer(1)]],
@@ -32,4 +33,17 @@ kernel void meet(constant ProbeArguments& args [[buffer(0)]], device float* data
   if (kMode == 1 && int(index) >= args.steps) return;
   data[index] = simd_sum(data[index]);
   threadgroup_barrier(mem_flags::mem_device);
+}
+
+// Adds A A to a matrix `args.steps` times, and then multiplies that by A, whose elements are their lanes' data. With
+// the fault, one lane leaves out a product.
+kernel void cube(constant ProbeArguments& args [[buffer(0)]], device Patch* data [[buffer(1)]],
+                 uint index [[thread_index_in_threadgroup]]) {
+  const int lane = int(index) % kSimdWidth;
+  device Patch& own = data[int(index) - lane + 4 * patch_row(lane) + patch_column(lane) / 2];
+  simdgroup_float8x8 squares = as_matrix(float2(0.0F));
+  for (int step = kMode == 1 && index == 5 ? 1 : 0; step < args.steps; ++step) add_product(squares, own, own);
+  simdgroup_float8x8 cubes;
+  simdgroup_multiply_accumulate(cubes, squares, as_matrix(own), as_matrix(float2(0.0F)));
+  own = as_patch(cubes);
 }

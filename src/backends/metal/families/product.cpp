@@ -33,7 +33,8 @@ Kernel kernel_of(const Product& product, const Tiling& tiling) {
                                     .low_rank = first.rank + second.rank > 0,
                                     .up_format = static_cast<int32_t>(first.up),
                                     .second_up_format = static_cast<int32_t>(second.up),
-                                    .routed = product.experts > 0};
+                                    .routed = product.experts > 0,
+                                    .sharing = narrowed(product.sharing)};
   if (tiling.lanes > 0) return team_kernel("multiply_rows", constants);
   int weight_bytes = 0;
   for (const auto& [weights, up, rank] : product.sides) {
@@ -133,8 +134,7 @@ void launch_product(Builder& builder, const Product& product, const Tiling& tili
       .inputs = narrowed(sizes.k),
       .ranks = {narrowed(product.sides[0].rank), narrowed(second_side(product).rank)},
       .has_bias = {static_cast<bool>(first.bias), static_cast<bool>(second.bias)},
-      .has_residual = static_cast<bool>(operands.residual),
-      .sharing = narrowed(product.sharing)};
+      .has_residual = static_cast<bool>(operands.residual)};
   Operand routes = operands.picks;
   if (product.experts > 0 && tiling.tokens > 1) routes = group_picks(builder, product, tiling, operands.picks);
   builder.dispatch(kernel_of(product, tiling), grid_of(product, tiling), arguments,

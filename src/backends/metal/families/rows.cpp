@@ -1,9 +1,11 @@
-// Operators that take each row by itself: Gather, Norm, Softmax and Sample.
+// Operators that take each row by itself: Gather, Scatter, Gate, Norm, Softmax and Sample.
 
 #include "backends/metal/families/common.h"
+#include "ops/gate.h"
 #include "ops/gather.h"
 #include "ops/norm.h"
 #include "ops/sample.h"
+#include "ops/scatter.h"
 #include "ops/softmax.h"
 
 namespace temper::metal {
@@ -32,6 +34,34 @@ void add_gather(Registry<Builder>& registry) {
             shader::GatherArguments{.row_bytes = size_bytes(table.dtype, width), .width = static_cast<int32_t>(width)},
             {table, indices, out});
       });
+}
+
+void add_scatter(Registry<Builder>& registry) {
+  const auto legal = [](const Op& op, const Config&) { return fits_int(op.as<Scatter>().x.columns()); };
+  registry.add(
+      {.op = Scatter::kName, .name = "elements", .legal = legal}, [](Builder& builder, const Op& op, const Config&) {
+        const auto& [x, indices, out] = op.as<Scatter>();
+        builder.dispatch({.name = "scatter_rows", .threads = shader::kThreadgroupThreads},
+                         {ceil_div(x.columns(), shader::kThreadgroupThreads), x.rows()},
+                         shader::ScatterArguments{.width = static_cast<int32_t>(x.columns())}, {x, indices, out});
+      });
+}
+
+void launch_gate(Builder& builder, const Op& op, const Config& /*config*/) {
+  const auto& [x, input, weight, out] = op.as<Gate>();
+  const shader::GateArguments arguments{
+      .rows = x.rows(), .inputs = static_cast<int32_t>(input.columns()), .width = static_cast<int32_t>(x.columns())};
+  const int lanes = decode_lanes(arguments.inputs);  // Wide, since the team's few loads are a step's whole wait.
+  const bool ragged = arguments.inputs % 4 != 0 || arguments.width % 4 != 0;
+  builder.dispatch(team_kernel("gate_rows", {.ragged = ragged, .lanes = lanes}), {team_threadgroups(x.rows(), lanes)},
+                   arguments, {x, input, weight, out});
+}
+
+void add_gate(Registry<Builder>& registry) {
+  const auto legal = [](const Op& op, const Config&) {
+    return fits_int(op.as<Gate>().x.columns()) && fits_int(op.as<Gate>().input.columns());
+  };
+  registry.add({.op = Gate::kName, .name = "teams", .legal = legal}, launch_gate);
 }
 
 Kernel norm_kernel(const Norm& op, int lanes) {
@@ -156,6 +186,8 @@ void add_sample(Registry<Builder>& registry, Pipelines& pipelines) {
 
 void add_row_families(Registry<Builder>& registry, Pipelines& pipelines) {
   add_gather(registry);
+  add_scatter(registry);
+  add_gate(registry);
   add_norm(registry, pipelines);
   add_softmax(registry, pipelines);
   add_sample(registry, pipelines);

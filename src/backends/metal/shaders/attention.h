@@ -95,5 +95,5 @@ inline float masked_score(constant AttentionArguments& args, float product, Sigh
 // What one column of a query's result is multiplied by.
 inline float gate_of(constant AttentionArguments& args, Query query, device const float* gates, int column) {
   if (args.gate_stride == 0) return 1.0F;
-  return 1.0F / (1.0F + exp(-gates[query.row * args.gate_stride + (2 * query.head + 1) * kValueDim + column]));
+  return sigmoid(gates[query.row * args.gate_stride + (2 * query.head + 1) * kValueDim + column]);
 }

@@ -28,8 +28,8 @@ inline void stage_run(
   threadgroup_barrier(mem_flags::mem_threadgroup);
 }
 
-inline void add_scores(Patch query, Tile keys, int depth, int lane, thread Patch* scores) {
-  UNROLLED(k, kKeys / 8, 4) scores[k] = multiply_add(query, get_patch(keys, 8 * depth, 8 * k, lane), scores[k]);
+HOT void add_scores(Patch query, Tile keys, int depth, int lane, thread simdgroup_float8x8* products) {
+  UNROLLED(k, kKeys / 8, 4) add_product(products[k], query, get_patch(keys, 8 * depth, 8 * k, lane));
 }
 
 // Turns products into weights, and returns the factor for the result so far.
@@ -87,27 +87,31 @@ kernel void attention_tiled(constant AttentionArguments& args [[buffer(0)]],
   const Tile keys = make_tile(shared, kFormat, kKeys);            // [depth][key]
   const Tile values = make_tile(shared, kSecondFormat, columns);  // [key][column]
   OnlineSoftmax softmax = empty_softmax();                        // `total` is this lane's share.
-  Patch result[32] = {};
+  simdgroup_float8x8 result[32];
+  UNROLLED(c, columns / 8, 32) result[c] = as_matrix(float2(0.0F));
   for (int start = seen.begin / kKeys * kKeys; start < seen.end; start += kKeys) {
     const Positions live = {seen.begin - start, seen.end - start};  // Within the tile.
     const long row = cache_row_at(args, sequence, pages, kv_head, start);
     const bool wanted = own_entry < entries && start < own_seen.end && start + kKeys > own_seen.begin;
 
     stage_run(keys, true, key_run(key_cache, row), 0, kKeyDim / 16, live, int(thread_index));
-    Patch scores[4] = {};
+    simdgroup_float8x8 products[4];
+    UNROLLED(k, kKeys / 8, 4) products[k] = as_matrix(float2(0.0F));
     if (wanted) {
-      UNROLLED(depth, held_patches, kHeldQueryPatches) add_scores(held[depth], keys, depth, lane, scores);
+      UNROLLED(depth, held_patches, kHeldQueryPatches) add_scores(held[depth], keys, depth, lane, products);
       for (int depth = held_patches; depth < kKeyDim / 8; ++depth) {
-        add_scores(query_patches[4 * depth], keys, depth, lane, scores);
+        add_scores(query_patches[4 * depth], keys, depth, lane, products);
       }
     }
 
     stage_run(values, false, value_run(value_cache, row), first_column / 16, columns / 16, live, int(thread_index));
     if (!wanted) continue;
+    Patch scores[4];
+    UNROLLED(k, kKeys / 8, 4) scores[k] = as_patch(products[k]);
     const float factor = weigh_scores(args, sight_of(args, query, mask), start + patch_column(lane), softmax, scores);
     UNROLLED(c, columns / 8, 32) {
-      result[c] *= factor;
-      UNROLLED(k, kKeys / 8, 4) result[c] = multiply_add(scores[k], get_patch(values, 8 * k, 8 * c, lane), result[c]);
+      result[c] = as_matrix(as_patch(result[c]) * factor);
+      UNROLLED(k, kKeys / 8, 4) add_product(result[c], scores[k], get_patch(values, 8 * k, 8 * c, lane));
     }
   }
 
@@ -119,7 +123,8 @@ kernel void attention_tiled(constant AttentionArguments& args [[buffer(0)]],
   const int column = first_column + patch_column(lane);
   device Patch* target = (device Patch*)(out + query.index * kValueDim + column);
   UNROLLED(c, columns / 8, 32) {
-    UNROLLED(e, 2, 2) result[c][e] *= factor * gate_of(args, query, gates, column + 8 * c + e);
-    target[4 * c] = result[c];
+    Patch pair = as_patch(result[c]);
+    UNROLLED(e, 2, 2) pair[e] *= factor * gate_of(args, query, gates, column + 8 * c + e);
+    target[4 * c] = pair;
   }
 }

@@ -50,7 +50,7 @@ kernel void pick_experts(constant RouteArguments& args [[buffer(0)]],
   for (int e = lane; e < args.experts; e += kSimdWidth) total += exp(logits[e] - highest);
   total = simd_sum(total);
   for (int e = lane; e < args.experts; e += kSimdWidth) {
-    scores[e] = args.sigmoid ? 1.0F / (1.0F + exp(-logits[e])) : exp(logits[e] - highest) / total;
+    scores[e] = args.sigmoid ? sigmoid(logits[e]) : exp(logits[e] - highest) / total;
     keys[e] = rankable(args.has_bias ? scores[e] + bias[e] : scores[e]);
   }
   simdgroup_barrier(mem_flags::mem_threadgroup);

@@ -26,6 +26,7 @@ constant int kLowRank [[function_constant(15)]];
 constant int kUpFormat [[function_constant(16)]];
 constant int kSecondUpFormat [[function_constant(17)]];
 constant int kRouted [[function_constant(18)]];
+constant int kSharing [[function_constant(19)]];
 #endif
 
 namespace temper {
@@ -53,6 +54,7 @@ struct Constants {
   int32_t up_format = 0;
   int32_t second_up_format = 0;
   int32_t routed = 0;
+  int32_t sharing = 0;  // Neighbouring picks that have the same row of x.
 };
 #endif
 
@@ -79,6 +81,16 @@ struct Axes {
 
 struct GatherArguments {
   int64_t row_bytes;
+  int32_t width;
+};
+
+struct ScatterArguments {
+  int32_t width;
+};
+
+struct GateArguments {
+  int64_t rows;
+  int32_t inputs;
   int32_t width;
 };
 
@@ -127,7 +139,6 @@ struct ProductArguments {
   int32_t ranks[2];
   int32_t has_bias[2];
   int32_t has_residual;
-  int32_t sharing;  // Neighbouring picks that have the same row of x.
 };
 enum ProductMode { kProductVector, kProductBatch, kProductMatrix };
 TEMPER_CONSTANT constexpr int kTileDepth = 32;  // Inputs that the matrix kernel takes a step.
@@ -229,6 +240,35 @@ TEMPER_INLINE int partial_floats(int value_dim) { return value_dim + 4; }
 
 // Tiled attention holds at most 256 columns of the result in registers. Wider values go to several threadgroups.
 TEMPER_INLINE int value_slices(int value_dim) { return (value_dim + 255) / 256; }
+
+// A StateSpan.
+struct StateRows {
+  int32_t first_row;
+  int32_t row_count;
+  int32_t position;
+  int32_t stored;
+  int32_t settled;
+  int32_t from;
+  int32_t to;
+};
+
+struct DeltaArguments {
+  int64_t slot_floats;
+  int32_t log_start;  // Within a slot.
+  int32_t history_start;
+  int32_t key_heads;
+  int32_t value_heads;
+  int32_t grouped;
+  int32_t channels;
+  int32_t columns;
+  int32_t sequences;
+  int32_t logged;
+  float length_epsilon;
+  float epsilon;
+};
+TEMPER_CONSTANT constexpr int kDeltaTaps = 4;
+TEMPER_CONSTANT constexpr int kDeltaLogRows = 16;
+TEMPER_CONSTANT constexpr int kDeltaHistoryRows = kDeltaLogRows + kDeltaTaps;
 
 struct SampleArguments {
   int32_t vocabulary;

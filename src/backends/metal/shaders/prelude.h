@@ -13,8 +13,13 @@ using namespace temper::shader;
 // registers, and the elements past `count` vanish.
 #define UNROLLED(i, count, limit) _Pragma("clang loop unroll(full)") for (int i = 0; i < (limit) && i < (count); ++i)
 
+// For what an inner loop calls. Apple's compiler would inline it anyway, and the emulator's would not.
+#define HOT __attribute__((always_inline)) inline
+
 // For the headers that host code shares.
 inline float logf(float value) { return log(value); }
+
+inline float sigmoid(float x) { return 1.0F / (1.0F + exp(-x)); }
 
 inline float sum_of(float4 v) { return (v.x + v.y) + (v.z + v.w); }
 inline float max_of(float4 v) { return fmax(fmax(v.x, v.y), fmax(v.z, v.w)); }

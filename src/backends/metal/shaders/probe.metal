@@ -32,12 +32,13 @@ kernel void probe_multiply(constant ProbeArguments& args [[buffer(0)]],
                            device float* sink [[buffer(2)]],
                            uint thread_index [[thread_index_in_threadgroup]]) {
   const Patch factor = source[thread_index];
-  Patch sums[kProbeChains];
-  UNROLLED(i, kProbeChains, kProbeChains) sums[i] = source[thread_index + i];
+  simdgroup_float8x8 sums[kProbeChains];
+  UNROLLED(i, kProbeChains, kProbeChains) sums[i] = as_matrix(source[thread_index + i]);
   for (int step = 0; step < args.steps; ++step) {
-    UNROLLED(i, kProbeChains, kProbeChains) sums[i] = multiply_add(factor, factor, sums[i]);
+    UNROLLED(i, kProbeChains, kProbeChains) add_product(sums[i], factor, factor);
   }
   UNROLLED(i, kProbeChains, kProbeChains) {
-    if (sums[i].x + sums[i].y != 0.0F) *sink = 0.0F;
+    const Patch total = as_patch(sums[i]);
+    if (total.x + total.y != 0.0F) *sink = 0.0F;
   }
 }

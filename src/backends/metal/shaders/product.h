@@ -48,9 +48,9 @@ struct Product {
 
 inline bool has_group(thread const Term& term, int group) { return 16 * group < term.x.type.width; }
 
-inline Sixteen load_x(constant ProductArguments& args, thread const Term& term, int token, int group) {
-  const int row = kRouted ? token / args.sharing : token;
-  return load_floats(term.x.type, term.x.bytes + row * term.x.row_bytes, group);
+inline device const uchar* x_row(thread const Term& term, Tokens tokens, int entry) {
+  const int token = token_at(tokens, entry);
+  return term.x.bytes + (kSharing > 1 ? token / kSharing : token) * term.x.row_bytes;
 }
 
 inline device const uchar* weight_row(constant ProductArguments& args, thread const Term& term, int output) {
@@ -60,7 +60,7 @@ inline device const uchar* weight_row(constant ProductArguments& args, thread co
 inline float total_of(thread const Sixteen& x) { return sum_of((x.parts[0] + x.parts[1]) + (x.parts[2] + x.parts[3])); }
 
 // One step of a decode row's arithmetic. Scale and offset apply to the group's sums, not to each weight.
-inline float add_group(float sum, int format, thread const Codes& weights, thread const Sixteen& x, float x_total) {
+HOT float add_group(float sum, int format, thread const Codes& weights, thread const Sixteen& x, float x_total) {
   sum = fma(weights.scale, dot16(weights.codes, x), sum);
   return has_offset(format) ? fma(weights.offset, x_total, sum) : sum;
 }

@@ -16,6 +16,12 @@ inline ExpertRun run_at(constant ProductArguments& args, device const int* route
   return run;
 }
 
+// Of a whole simdgroup, whose teams meet no barrier.
+inline bool is_past_outputs(constant ProductArguments& args, uint tile, uint thread_index) {
+  if (kMode == kProductMatrix || kLanes > kSimdWidth) return false;
+  return team_of(tile, thread_index / kSimdWidth * kSimdWidth) * kOutputs >= args.outputs;
+}
+
 inline Term low_rank_term(device const uchar* narrow, device const uchar* up, int format, int rank) {
   return {float_matrix(narrow, {kFormatF32, rank, true}), float_matrix(up, {format, rank, true})};
 }
@@ -38,7 +44,7 @@ kernel void multiply_rows(constant ProductArguments& args [[buffer(0)]],
                           uint3 block [[threadgroup_position_in_grid]],
                           uint thread_index [[thread_index_in_threadgroup]]) {
   const ExpertRun run = run_at(args, routes, int(block.x));
-  if (run.count == 0) return;
+  if (run.count == 0 || is_past_outputs(args, block.y, thread_index)) return;
 
   const bool ragged = kRagged != 0;
   const long batch_bytes = offset_at(args.weight_batch, block.z);

@@ -8,7 +8,7 @@
 #include "backends/metal/shaders/tile.h"
 
 struct Quarter {
-  Patch patches[4][4];  // Tokens, outputs.
+  simdgroup_float8x8 matrices[4][4];  // Tokens, outputs.
 };
 
 // Where a simdgroup's quarter starts in the threadgroup's tile.
@@ -23,7 +23,7 @@ inline void multiply_tiles(Tile x, Tile weights, int thread_index, thread Quarte
     UNROLLED(j, kOutputs / 16, 4) right[j] = get_patch(weights, 8 * step, quarter_output(thread_index) + 8 * j, lane);
     UNROLLED(i, kTokens / 16, 4) {
       const Patch left = get_patch(x, quarter_token(thread_index) + 8 * i, 8 * step, lane);
-      UNROLLED(j, kOutputs / 16, 4) sums.patches[i][j] = multiply_add(left, right[j], sums.patches[i][j]);
+      UNROLLED(j, kOutputs / 16, 4) add_product(sums.matrices[i][j], left, right[j]);
     }
   }
 }
@@ -43,7 +43,7 @@ inline void add_matrix_term(constant ProductArguments& args,
   const int entry = (kThreadgroupThreads - 1 - thread_index) / 2;
   const int x_group = thread_index % 2;
   device const uchar* row = weight_row(args, term, first_output + output);
-  const int token = token_at(tokens, entry);
+  device const uchar* inputs = x_row(term, tokens, entry);
 
   for (int group = 0; has_group(term, group); group += 2) {
     // Loaded before the barrier, so that the wait for memory overlaps the other simdgroups' products.
@@ -52,7 +52,7 @@ inline void add_matrix_term(constant ProductArguments& args,
     if (weight_group < 2 && has_group(term, group + weight_group)) {
       weights = load_elements(term.weights.type, row, group + weight_group);
     }
-    if (entry < kTokens && has_group(term, group + x_group)) x = load_x(args, term, token, group + x_group);
+    if (entry < kTokens && has_group(term, group + x_group)) x = load_floats(term.x.type, inputs, group + x_group);
 
     threadgroup_barrier(mem_flags::mem_threadgroup);
     if (weight_group < 2) put_in_column(weight_tile, 16 * weight_group, output, weights);
@@ -67,8 +67,11 @@ inline void product_matrix(constant ProductArguments& args,
                            int first_output,
                            threadgroup uchar* shared,
                            int thread_index) {
-  Quarter sums[2] = {};
+  Quarter sums[2];
   UNROLLED(side, 1 + kGated, 2) {
+    UNROLLED(i, kTokens / 16, 4) {
+      UNROLLED(j, kOutputs / 16, 4) sums[side].matrices[i][j] = as_matrix(float2(0.0F));
+    }
     UNROLLED(term, 1 + kLowRank, 2) {
       add_matrix_term(args, product.sides[side].terms[term], product.tokens, first_output, shared, thread_index,
                       sums[side]);
@@ -80,8 +83,8 @@ inline void product_matrix(constant ProductArguments& args,
   const int output = first_output + quarter_output(thread_index) + patch_column(lane);
   UNROLLED(i, kTokens / 16, 4) {
     UNROLLED(j, kOutputs / 16, 4) {
-      const Patch first = sums[0].patches[i][j];
-      const Patch second = sums[1].patches[i][j];
+      const Patch first = as_patch(sums[0].matrices[i][j]);
+      const Patch second = kGated ? as_patch(sums[1].matrices[i][j]) : first;
       UNROLLED(e, 2, 2) store_result(args, product, entry + 8 * i, output + 8 * j + e, first[e], second[e]);
     }
   }

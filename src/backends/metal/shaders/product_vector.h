@@ -9,12 +9,13 @@
 
 inline void add_vector_term(constant ProductArguments& args,
                             thread const Term& term,
-                            int token,
+                            Tokens tokens,
                             int first_output,
                             int member,
                             thread float4& sums) {
+  device const uchar* row = x_row(term, tokens, 0);
   for (int group = member; has_group(term, group); group += kLanes) {
-    const Sixteen x = load_x(args, term, token, group);
+    const Sixteen x = load_floats(term.x.type, row, group);
     const float x_total = total_of(x);
     UNROLLED(i, kOutputs, 4) {
       const Codes codes = load_codes(term.weights.type, weight_row(args, term, first_output + i), group);
@@ -24,12 +25,11 @@ inline void add_vector_term(constant ProductArguments& args,
 }
 
 inline void product_vector(constant ProductArguments& args, thread const Product& product, Team team) {
-  const int token = token_at(product.tokens, 0);
   const int first_output = int(team.index) * kOutputs;
   float4 sums[2] = {};  // For each side, a component an output.
   UNROLLED(side, 1 + kGated, 2) {
     UNROLLED(term, 1 + kLowRank, 2) {
-      add_vector_term(args, product.sides[side].terms[term], token, first_output, team.member, sums[side]);
+      add_vector_term(args, product.sides[side].terms[term], product.tokens, first_output, team.member, sums[side]);
     }
     sums[side] = team_reduce<FoldSum>(team, sums[side]);
   }

@@ -12,30 +12,42 @@ struct Team {
   threadgroup uchar* exchange;  // kTeamBytes.
 };
 
-inline Team join_team(uint threadgroup_index, uint thread_index, threadgroup uchar* exchange) {
-  const int teams = max(kThreadgroupThreads / kLanes, 1);
-  return {long(threadgroup_index) * teams + int(thread_index) / kLanes, int(thread_index) % kLanes, int(thread_index),
-          exchange};
+inline long team_of(uint threadgroup_index, uint thread_index) {
+  return long(threadgroup_index) * max(kThreadgroupThreads / kLanes, 1) + int(thread_index) / kLanes;
 }
 
-// `Fold` has combine(a, b), which must commute, and across_simdgroup(value). Every member gets the same result.
-template <class Fold, class T>
-inline T team_reduce(Team team, T value) {
-  if (kLanes < kSimdWidth) {
-    for (int step = kLanes / 2; step > 0; step /= 2)
-      value = Fold::combine(value, simd_shuffle_xor(value, ushort(step)));
-    return value;
-  }
-  value = Fold::across_simdgroup(value);
-  if (kLanes == kSimdWidth) return value;
+inline Team join_team(uint threadgroup_index, uint thread_index, threadgroup uchar* exchange) {
+  return {team_of(threadgroup_index, thread_index), int(thread_index) % kLanes, int(thread_index), exchange};
+}
 
-  threadgroup T* partials = (threadgroup T*)team.exchange + (team.thread_index - team.member) / kSimdWidth;
+// Over the members that are in this thread's simdgroup. `Fold` has combine(a, b), which must commute, and
+// across_simdgroup(value).
+template <class Fold, class T>
+inline T reduce_neighbours(T value) {
+  if (kLanes >= kSimdWidth) return Fold::across_simdgroup(value);
+  for (int step = kLanes / 2; step > 0; step /= 2) value = Fold::combine(value, simd_shuffle_xor(value, ushort(step)));
+  return value;
+}
+
+// Joins what reduce_neighbours gave each of the team's simdgroups. It does `count` reductions at once, of which lane i
+// brings and gets number i % count.
+template <class Fold, class T>
+inline T reduce_simdgroups(Team team, T value, int count) {
+  if (kLanes <= kSimdWidth) return value;
+  const int first = (team.thread_index - team.member) / kSimdWidth * count + team.member % count;
+  threadgroup T* partials = (threadgroup T*)team.exchange + first;
   threadgroup_barrier(mem_flags::mem_threadgroup);  // The last reduction has been read.
-  if (team.member % kSimdWidth == 0) partials[team.member / kSimdWidth] = value;
+  if (team.member % kSimdWidth < count) partials[team.member / kSimdWidth * count] = value;
   threadgroup_barrier(mem_flags::mem_threadgroup);
   value = partials[0];
-  for (int i = 1; i < kLanes / kSimdWidth; ++i) value = Fold::combine(value, T(partials[i]));
+  for (int i = 1; i < kLanes / kSimdWidth; ++i) value = Fold::combine(value, T(partials[i * count]));
   return value;
+}
+
+// Every member gets the same result.
+template <class Fold, class T>
+inline T team_reduce(Team team, T value) {
+  return reduce_simdgroups<Fold>(team, reduce_neighbours<Fold>(value), 1);
 }
 
 struct FoldSum {

@@ -29,11 +29,13 @@ inline simdgroup_float8x8 as_matrix(Patch patch) {
   return result;
 }
 
-// a b + c, all in f32: an Apple GPU multiplies f32 matrices at nearly the rate of f16 ones.
-inline Patch multiply_add(Patch a, Patch b, Patch c) {
-  simdgroup_float8x8 result;
-  simdgroup_multiply_accumulate(result, as_matrix(a), as_matrix(b), as_matrix(c));
-  return float2(result.thread_elements()[0], result.thread_elements()[1]);
+inline Patch as_patch(thread simdgroup_float8x8& matrix) {
+  return float2(matrix.thread_elements()[0], matrix.thread_elements()[1]);
+}
+
+// sums += a b, all in f32: an Apple GPU multiplies f32 matrices at nearly the rate of f16 ones.
+HOT void add_product(thread simdgroup_float8x8& sums, Patch a, Patch b) {
+  simdgroup_multiply_accumulate(sums, as_matrix(a), as_matrix(b), sums);
 }
 
 // Elements of `format`, decoded to staged_bytes(format).
@@ -70,8 +72,8 @@ inline void put_in_column(Tile tile, int first_row, int column, thread const Six
 }
 
 // This lane's share of the 8x8 matrix whose corner is at (row, column).
-inline Patch get_patch(Tile tile, int row, int column, int lane) {
-  const int pair = ((row + patch_row(lane)) * tile.stride + column + patch_column(lane)) >> 1;
+HOT Patch get_patch(Tile tile, int row, int column, int lane) {
+  const int pair = (row + patch_row(lane)) * (tile.stride / 2) + column / 2 + patch_column(lane) / 2;
   if (staged_bytes(tile.format) == 4) return ((threadgroup const float2*)tile.bytes)[pair];
   return float2(((threadgroup const half2*)tile.bytes)[pair]);
 }

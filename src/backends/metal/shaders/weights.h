@@ -35,14 +35,14 @@ inline Codes unpack_codes(device const typename Format::Block& block, int group,
   return result;
 }
 
-// The usual formats have overloads that load whole words and mask four codes an instruction. Their codes stay
-// unsigned, and the centre goes into the offset.
 inline bool has_offset(int format) {
 #define HAS_OFFSET(name, id, weights, bytes) \
-  if (format == id && quant::name::kHasOffset) return true;
+  if (format == id) return quant::name::kHasOffset;
   TEMPER_BLOCK_FORMATS(HAS_OFFSET)
-  return format == kFormatQ4_0 || format == kFormatQ5_0 || format == kFormatQ6_K;
+  return false;
 }
+
+// The usual formats have overloads, below, that load whole words and mask four codes an instruction.
 
 // 16 bytes that are aligned to 2, as those of any block of even size are.
 inline uint4 load_words(device const uchar* bytes) {
@@ -62,40 +62,38 @@ inline uint4 fifth_bits(device const uchar* bytes) {
   return (nibbles * 0x02040810U) & 0x10101010U;
 }
 
-inline Codes byte_codes(uint4 words, float scale, float offset) {
-  return {{{float4(as_type<uchar4>(words.x)), float4(as_type<uchar4>(words.y)), float4(as_type<uchar4>(words.z)),
-            float4(as_type<uchar4>(words.w))}},
-          scale,
-          offset};
+// Each byte less `centre`, exactly. Apple's GPUs extract a byte, or convert an integer, at a quarter of the rate at
+// which they mask and add, and that would bound decoding. So two bytes at a time become the f16 numbers 1024 + byte.
+inline Sixteen byte_codes(uint4 words, float centre) {
+  const uint4 even = (words & 0x00FF00FFU) | 0x64006400U;
+  const uint4 odd = ((words >> 8U) & 0x00FF00FFU) | 0x64006400U;
+  Sixteen result;
+  UNROLLED(i, 4, 4) result.parts[i] = float4(as_type<half4>(uint2(even[i], odd[i])).xzyw) - (1024.0F + centre);
+  return result;
 }
 
 inline Codes unpack_codes(device const quant::Q4_0::Block& block, int group, quant::Q4_0) {
-  const float scale = load_half(block.scale);
-  return byte_codes(byte_fields(load_words(block.codes), 4 * group, 15), scale, -8.0F * scale);
+  return {byte_codes(byte_fields(load_words(block.codes), 4 * group, 15), 8.0F), load_half(block.scale), 0.0F};
 }
 
 inline Codes unpack_codes(device const quant::Q4_1::Block& block, int group, quant::Q4_1) {
-  return byte_codes(byte_fields(load_words(block.codes), 4 * group, 15), load_half(block.scale),
-                    load_half(block.minimum));
+  const uint4 words = byte_fields(load_words(block.codes), 4 * group, 15);
+  return {byte_codes(words, 0.0F), load_half(block.scale), load_half(block.minimum)};
 }
 
 inline Codes unpack_codes(device const quant::Q5_0::Block& block, int group, quant::Q5_0) {
-  const float scale = load_half(block.scale);
-  return byte_codes(byte_fields(load_words(block.low), 4 * group, 15) | fifth_bits(block.high + 2 * group), scale,
-                    -16.0F * scale);
+  const uint4 words = byte_fields(load_words(block.low), 4 * group, 15) | fifth_bits(block.high + 2 * group);
+  return {byte_codes(words, 16.0F), load_half(block.scale), 0.0F};
 }
 
 inline Codes unpack_codes(device const quant::Q5_1::Block& block, int group, quant::Q5_1) {
-  return byte_codes(byte_fields(load_words(block.low), 4 * group, 15) | fifth_bits(block.high + 2 * group),
-                    load_half(block.scale), load_half(block.minimum));
+  const uint4 words = byte_fields(load_words(block.low), 4 * group, 15) | fifth_bits(block.high + 2 * group);
+  return {byte_codes(words, 0.0F), load_half(block.scale), load_half(block.minimum)};
 }
 
 inline Codes unpack_codes(device const quant::Q8_0::Block& block, int group, quant::Q8_0) {
-  const uint4 words = load_words((device const uchar*)block.codes + 16 * group);
-  return {{{float4(as_type<char4>(words.x)), float4(as_type<char4>(words.y)), float4(as_type<char4>(words.z)),
-            float4(as_type<char4>(words.w))}},
-          load_half(block.scale),
-          0.0F};
+  const uint4 words = load_words((device const uchar*)block.codes + 16 * group) ^ 0x80808080U;
+  return {byte_codes(words, 128.0F), load_half(block.scale), 0.0F};
 }
 
 // Q4_K and Q5_K open with the same 16 bytes, two f16 factors and a SixBitScales, which one load fetches.
@@ -105,7 +103,7 @@ inline Codes sub_block_codes(device const uchar* header_bytes, int sub_block, ui
   const uint2 six_bits =
       sub_block < 4 ? bytes.yz & 63U : (uint2(bytes.w, bytes.w >> 4) & 15U) | ((bytes.yz >> 2U) & 48U);
   const float2 factors = float2(as_type<half2>(header.x)) * float2(six_bits);
-  return byte_codes(words, factors.x, -factors.y);
+  return {byte_codes(words, 0.0F), factors.x, -factors.y};
 }
 
 // The low nibbles of a Q4_K or Q5_K group.
@@ -126,7 +124,7 @@ inline Codes unpack_codes(device const quant::Q6_K::Block& block, int group, qua
   const uint4 low = byte_fields(load_words(block.low + 64 * (group >> 3) + 16 * (group & 3)), group & 4, 15);
   const uint4 high = byte_fields(load_words(block.high + 32 * (group >> 3) + 16 * (group & 1)), group & 6, 3);
   const float scale = load_half(block.scale) * float(block.sub_scales[group]);
-  return byte_codes(low | (high << 4U), scale, -32.0F * scale);
+  return {byte_codes(low | (high << 4U), 32.0F), scale, 0.0F};
 }
 
 // How to read a row. Only floats can be ragged, which is to end within a group.
@@ -136,11 +134,18 @@ struct RowType {
   bool ragged;
 };
 
-// Elements 16 * group to 16 * group + 15 of a float row, with zeros past its width.
-inline Sixteen load_floats(RowType type, device const uchar* row, int group) {
+inline Sixteen load_last_floats(RowType type, device const uchar* row, int group) {
   Sixteen result;
-  UNROLLED(i, 4, 4) result.parts[i] = load4_before(type.format, row, 16 * group + 4 * i, type.width, 0.0F, type.ragged);
+  UNROLLED(i, 4, 4) result.parts[i] = load4_before(type.format, row, 16 * group + 4 * i, type.width, 0.0F, true);
   return result;
+}
+
+// Elements 16 * group to 16 * group + 15 of a float row, with zeros past its width.
+HOT Sixteen load_floats(RowType type, device const uchar* row, int group) {
+  if (type.ragged && 16 * group + 16 > type.width) return load_last_floats(type, row, group);
+  const long first = 16 * long(group);
+  return {{load4(type.format, row, first), load4(type.format, row, first + 4), load4(type.format, row, first + 8),
+           load4(type.format, row, first + 12)}};
 }
 
 inline Codes load_codes(RowType type, device const uchar* row, int group) {
