@@ -20,7 +20,7 @@ if(TEMPER_TESTS)
 endif()
 
 # From the bottom layer to the top.
-foreach(layer core quant ops dispatch backends/cpu backends/cuda backends/metal tuner files text models engine cli)
+foreach(layer core quant ops dispatch backends/cpu backends/cuda backends/metal tuner files text models engine server cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
     add_subdirectory(src/${layer})
   endif()

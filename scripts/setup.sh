@@ -8,6 +8,7 @@ APT_BUILD="
   ccache
   cmake
   g++
+  libboost-dev
   libcli11-dev
   libcurl4-openssl-dev|libcurl4-gnutls-dev
   libedit-dev
@@ -25,7 +26,9 @@ APT_DEV="
   libclang-rt-22-dev
 "
 APT_TEST="
+  chromium
   g++-aarch64-linux-gnu
+  haproxy
   libgmock-dev
   libgtest-dev
   librapidcheck-dev
@@ -41,6 +44,7 @@ APT_LINT="
 
 # macOS, which brings its own compiler, libcurl and libedit.
 BREW_BUILD="
+  boost
   ccache
   cli11
   cmake

@@ -3,7 +3,7 @@ pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(temper ${sources})
-foreach(layer backends dispatch tuner files text models engine)
+foreach(layer backends dispatch tuner files text models engine server)
   if(TARGET temper_${layer})
     target_link_libraries(temper PRIVATE temper_${layer})
   endif()

@@ -22,6 +22,7 @@ def pytest_addoption(parser):
     group.addoption("--temper", type=Path, default=REPO / "build" / "temper", help="the program to test")
     group.addoption("--device", default="cpu", help="the device that models run on")
     group.addoption("--shared", type=Path, default=REPO.parent / "shared", help="the folder of test data and tools")
+    group.addoption("--requests", type=int, default=2000, help="the size of the server's load test")
 
 
 class Temper:

@@ -223,9 +223,11 @@ Text ChatFormat::render(Json& request) const {
 std::vector<Token> ChatFormat::markers(const Tokenizer& tokenizer) const {
   std::string texts = fmt::format("{}{}{}{}", kThinkOpen, kThinkClose, format_->after_arguments, format_->close);
   for (const std::string& head : format_->heads("")) texts += head;
-  std::vector<Token> tokens = tokenizer.encode(texts, {.add_special = false});
-  std::erase_if(tokens,
-                [&](Token token) { return tokenizer.type(token) != TokenType::Control || tokenizer.is_end(token); });
+  std::vector<Token> tokens;
+  for (Token token = 0; token < tokenizer.size(); ++token) {
+    const bool is_marker = tokenizer.type(token) == TokenType::Control && tokenizer.piece(token).starts_with('<');
+    if (is_marker && texts.find(tokenizer.piece(token)) != std::string::npos) tokens.push_back(token);
+  }
   return tokens;
 }
 

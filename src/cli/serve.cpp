@@ -1,0 +1,102 @@
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "cli/command.h"
+#include "cli/generator_flags.h"
+#include "cli/sampling_flags.h"
+#include "cli/server_flags.h"
+#include "core/log.h"
+
+namespace temper {
+namespace {
+
+constexpr int64_t kDefaultSequences = 32;
+
+class ServeCommand final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags_.declare(flags);
+    flags_.engine.declare_chunk(flags);
+    flags
+        .add("-c,--ctx-size", flags_.engine.options.context,
+             "Tokens in the KV cache, which all requests share; 0 is the trained context, cut to fit")
+        .at_least(0);
+    flags.add("-np,--parallel", sequences_, "Replies that are generated at once").range(-1, 1024);
+    flags.add("--no-warmup", skip_warm_up_, "Leave out the trial run of one token");
+    flags.add("--no-cache-prompt", skip_cache_, "Reuse an earlier prompt only where a request asks for that");
+    flags.add("--lora-init-without-apply", skip_adapters_, "Start every adapter at the scale 0");
+    flags.add("-a,--alias", name_, "The model's name for clients").shown_as("NAME");
+    declare_server(flags, options_);
+    flags.add("--chat-template", template_, "A Jinja template, or chatml, in place of the model's");
+    flags.add("--chat-template-file", template_path_, "The same, from a file").shown_as("FILE");
+    declare_chat_defaults(flags, chat_defaults_);
+    declare_sampling(flags, defaults_);
+    defaults_.sampling.seed = server::kRandomSeed;
+    flags.add("--jinja,--metrics,-cb,--cont-batching,-kvu,--kv-unified,--no-context-shift", always_so_,
+              "Accepted: these are always so");
+  }
+
+  int run() override {
+    if (!flags_.engine.model.given()) throw UsageError("give a model with -m or -hf");
+    if (!template_.empty() && template_ != "chatml" && template_.find('{') == std::string::npos) {
+      throw UsageError("--chat-template takes a Jinja template or chatml; for a file, use --chat-template-file");
+    }
+    flags_.options.sequences = sequences_ > 0 ? sequences_ : kDefaultSequences;
+    flags_.options.cached_sequences = 2 * std::max(flags_.options.sequences, kDefaultSequences);
+    defaults_.reuse_prefix = !skip_cache_;
+    read_key_variables(options_);
+
+    server::Server server(options_);
+    log_info("listening on {}", server.url());
+    if (!template_path_.empty()) template_ = read_template_file(template_path_);
+    const LoadedModels loaded = flags_.load(WithTokenizer::Yes);
+    const EngineOptions fitted = loaded.fit(flags_.engine.options);
+    const Checkpoint& checkpoint = loaded.target.checkpoint;
+    const Sampler checked(defaults_.sampling, loaded.target.model.vocabulary());  // Or every request would fail.
+    const Tokenizer tokenizer(checkpoint.metadata);
+    const ChatFormat chat(ChatTemplate(checkpoint.metadata, template_));
+    const grammar::TokenTrie trie(tokenizer, chat.markers(tokenizer));
+    Runner runner(loaded, fitted, &tokenizer);
+    if (!skip_warm_up_) runner.warm_up();
+
+    const server::Service service{.name = name_.empty() ? default_name() : name_,
+                                  .path = checkpoint.path,
+                                  .model = loaded.target.model,
+                                  .tokenizer = tokenizer,
+                                  .chat = chat,
+                                  .trie = trie,
+                                  .context = runner.context(),
+                                  .sequences = flags_.options.sequences,
+                                  .adapter_paths = flags_.engine.adapters.paths,
+                                  .defaults = defaults_,
+                                  .chat_defaults = chat_defaults_};
+    server.serve(service, runner.generator(), skip_adapters_ ? AdapterScales() : loaded.target.adapter_scales);
+    return 0;
+  }
+
+ private:
+  std::string default_name() const {
+    const ModelFlags& model = flags_.engine.model;
+    if (!model.repository.empty()) return model.repository;
+    const std::filesystem::path path = std::filesystem::absolute(model.file).lexically_normal();
+    return (path.has_filename() ? path : path.parent_path()).filename();
+  }
+
+  GeneratorFlags flags_;
+  server::ServerOptions options_;
+  Request defaults_;
+  Json chat_defaults_ = Json::object();
+  int64_t sequences_ = kDefaultSequences;
+  std::string name_;
+  std::string template_;
+  std::string template_path_;
+  bool skip_warm_up_ = false;
+  bool skip_cache_ = false;
+  bool skip_adapters_ = false;
+  bool always_so_ = false;
+};
+
+const CommandRegistration<ServeCommand> kServe("serve", "Serve a model over HTTP, with OpenAI's API");
+
+}  // namespace
+}  // namespace temper
