@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/cuda/attention/rope_store.h"
 #include "backends/cuda/experts/experts.h"
 #include "backends/cuda/families.h"
 #include "backends/cuda/runtime/limits.h"
@@ -43,7 +44,7 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Program> compile(const Plan& plan, Selector& selector) override {
     Builder builder(resources_, plan);
     for (const Op& op : plan.ops()) {
-      if (builder.storage().is_folded(op) || is_routed_norm(plan, op)) continue;
+      if (builder.storage().is_folded(op) || is_routed_norm(plan, op) || is_folded_rope(plan, op)) continue;
       builder.begin_operator();
       kernels_.record(builder, op, selector);
     }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "backends/cuda/attention/rope_store.h"
 #include "backends/cuda/experts/experts.h"
+#include "backends/cuda/latent/expanded.h"
 #include "backends/cuda/rows/norm.h"
 #include "ops/attention.h"
 #include "ops/delta_net.h"
@@ -21,9 +23,9 @@ std::vector<Value> half_operands(const Op& op) {
   if (op.is<Linear>()) return {op.as<Linear>().x, op.as<Linear>().out};
   if (op.is<ExpertsUp>()) return {op.as<ExpertsUp>().x, op.as<ExpertsUp>().out};
   if (op.is<ExpertsDown>()) return {op.as<ExpertsDown>().x};
-  if (op.is<Attention>()) return {op.as<Attention>().queries, op.as<Attention>().out};
   if (op.is<DeltaNet>()) return {op.as<DeltaNet>().x, op.as<DeltaNet>().out};
   if (op.is<Gate>()) return {op.as<Gate>().x, op.as<Gate>().input, op.as<Gate>().out};
+  if (op.is<Attention>()) return {op.as<Attention>().queries, op.as<Attention>().gates, op.as<Attention>().out};
   if (op.is<HeadLinear>()) return {op.as<HeadLinear>().x, op.as<HeadLinear>().out};
   if (op.is<LatentStore>()) {
     const auto& store = op.as<LatentStore>();
@@ -45,7 +47,9 @@ std::vector<bool> choose_half_tensors(const Plan& plan) {
         if (value) ++float_uses[value.tensor];
       }
     }
-    for (const Value& value : half_operands(op)) --float_uses[value.tensor];
+    for (const Value& value : half_operands(op)) {
+      if (value) --float_uses[value.tensor];
+    }
     if (is_routed_norm(plan, op)) --float_uses[op.as<Norm>().out.tensor];  // Its Route does not read it.
   }
   std::vector<bool> is_half(float_uses.size());
@@ -68,18 +72,23 @@ bool can_fold(const Op& first, const Op& second) {
 
 StoragePlan::StoragePlan(const Plan& plan) : is_half_(choose_half_tensors(plan)) {
   std::vector<Lifetime> lifetimes = scratch_lifetimes(plan);
+  const auto keep_inputs = [&](const Op& op, int until) {
+    for (const Value& input : op.operands().reads) {
+      if (input) lifetimes[input.tensor].last_op = std::max(lifetimes[input.tensor].last_op, until);
+    }
+  };
   for (int index = 1; index < std::ssize(plan.ops()); ++index) {
     if (is_routed_norm(plan, plan.ops()[index - 1])) {
       int& last_op = lifetimes[plan.ops()[index - 1].as<Norm>().x.tensor].last_op;
       last_op = std::max(last_op, index);
     }
+    if (is_folded_rope(plan, plan.ops()[index - 1])) keep_inputs(plan.ops()[index - 1], index);
+    if (can_expand(plan, plan.ops()[index - 1])) keep_inputs(plan.ops()[index - 1], index + 1);
     if (!can_fold(plan.ops()[index - 1], plan.ops()[index])) continue;
     const auto& norm = plan.ops()[index - 1].as<Norm>();
     if (!is_half(norm.out) || lifetimes[norm.out.tensor].last_op != index) continue;
     folded_norms_[norm.out.tensor] = &norm;
-    for (const Value& input : norm.operands().reads) {
-      if (input) lifetimes[input.tensor].last_op = std::max(lifetimes[input.tensor].last_op, index);
-    }
+    keep_inputs(plan.ops()[index - 1], index);
   }
   for (size_t i = 0; i < lifetimes.size(); ++i) {
     if (is_half_[i]) lifetimes[i].bytes /= 2;

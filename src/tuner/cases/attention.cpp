@@ -136,7 +136,7 @@ void record_projected(Workload& workload, const AttentionSpec& spec, int max_kv_
   HeadLinear values{.x = workload.add(op),
                     .weight = workload.random_weight(DType::F16, {shape.heads, kExpanded, shape.value_dim})};
   op.out = workload.add_checked(values);
-  op.cache.values = op.cache.values.slice_columns(0, kExpanded);
+  op.cache.values.shape = {kExpanded};  // For the tolerances, which go by head.
   workload.allow(op.out, [op, rows = paged.rows()](const ReferenceMemory& memory, const Rounding& rounding) {
     // Each projection rounds as often again as attention does.
     return attention_tolerances(op, memory, rows, std::sqrt(3) * rounding.operand() * (1 + kScoreDeviation));

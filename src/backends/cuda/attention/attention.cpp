@@ -1,12 +1,14 @@
 // Launches and prices the kernels of vector_kernel.cu, wgmma_kernel.cu and latent/attention_kernel.cu.
 
-#include "ops/attention.h"
+#include "backends/cuda/attention/attention.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <numbers>
 
 #include "backends/cuda/attention/cache.h"
+#include "backends/cuda/attention/rope_store.h"
 #include "backends/cuda/families.h"
 #include "backends/cuda/latent/params.h"
 #include "core/math.h"
@@ -16,7 +18,6 @@ namespace {
 
 static_assert(sizeof(Sequence) == sizeof(SequenceSpan));
 
-constexpr int64_t kMaxGridZ = 65535;
 constexpr int64_t kMaxPromptPartialBytes = 256 << 20;
 
 int group_size(const Attention& op) { return op.heads() / op.cache.kv_heads(); }
@@ -29,22 +30,26 @@ double full_sequences(const Attention& op) {
       std::min(op.batch.sequences.rows(), ceil_div(op.queries.rows(), op.batch.max_sequence_rows)));
 }
 
-AttentionParams attention_params(Builder& builder, const Attention& op, int stages) {
+AttentionParams attention_params(Builder& builder, const Attention& op, const Activations& queries, int stages) {
   if (!(op.scale > 0)) throw Unsupported("attention: on CUDA the scale must be positive");
   const Slabs keys = op.cache.is_latent() ? latent_slabs(builder, op.cache) : slabs_of(builder, op.cache.keys);
   Slabs latents = keys;
   latents.head_size = op.cache.value_dim();
-  return {.queries = builder.half_activations(op.queries),
+  return {.queries = queries,
           .out = builder.activations(op.out),
           .keys = keys,
           .values = op.cache.is_latent() ? latents : slabs_of(builder, op.cache.values),
           .sequences = builder.address<Sequence>(op.batch.sequences),
           .pages = builder.address<int32_t>(op.batch.pages),
+          .gates = op.gates ? builder.activations(op.gates) : Activations{},
           .sinks = builder.address<float>(op.sinks),
+          .mask = builder.address<float>(op.mask),
+          .mask_stride = op.mask.row_stride,
           .group = group_size(op),
           .window = op.window > 0 ? op.window : std::numeric_limits<int>::max() / 2,
           .cap_scale = op.softcap > 0 ? op.scale / op.softcap : 0,
           .log2_scale = (op.softcap > 0 ? op.softcap : op.scale) * std::numbers::log2e_v<float>,
+          .mask_scale = 1 / (op.softcap > 0 ? op.softcap : op.scale),
           .stages = stages};
 }
 
@@ -54,98 +59,177 @@ void for_each_sequence_run(const Attention& op, const std::function<void(int64_t
   for (int64_t first = 0; first < sequences; first += kMaxGridZ) launch(first, std::min(kMaxGridZ, sequences - first));
 }
 
-// One launch of the vector kernel, worked out from a configuration.
-struct VectorLaunch {
-  VectorLaunch(const Attention& op, const Config& config)
-      : key_warps(config[0] != 0 ? 4 : 1),
-        warps(key_warps * config[1] / kQueryTile),
-        stages(config[2]),
-        splits(config[0] != 0 ? split_of_page(static_cast<int>(page_count(op)) - 1) + 1 : 1),
-        query_blocks(ceil_div(sequence_queries(op), config[1])),
-        parts(op.queries.rows() * op.heads() * splits),
-        stage_bytes(slab_bytes(op.cache.keys) + slab_bytes(op.cache.values)),
-        shared_bytes(std::max(stages * stage_bytes,
-                              warps * kQueryTile * vector_result_floats(padded_head_size(op.cache)) * 4)) {}
+// The fewer the KV heads, the more splits it takes to fill the GPU.
+SplitRule split_rule(const KvCache& cache) {
+  if (cache.is_latent()) return {.first_length_log2 = 1, .first_reach = 32};
+  return {.first_length_log2 = 2, .first_reach = cache.kv_heads() < 8 ? 128 : 64};
+}
 
+// A launch of the vector or the latent kernel. Both families start with the parameters split, queries and stages.
+struct SplitLaunch {
+  SplitLaunch(const Attention& attention, const Config& config)
+      : op(attention),
+        split(config[0] != 0),
+        queries(config[1]),
+        stages(config[2]),
+        key_warps(split ? 4 : 1),
+        warps(op.cache.is_latent() ? kLatentWarps : key_warps * queries / kQueryTile),
+        rule(split_rule(op.cache)),
+        splits(split ? rule.split_of(static_cast<int>(page_count(op)) - 1) + 1 : 1) {}
+
+  int64_t query_blocks() const { return ceil_div(sequence_queries(op), queries); }
+  int64_t parts() const { return splits > 1 ? op.queries.rows() * op.heads() * splits : 0; }
+  int64_t partial_bytes() const { return parts() * op.cache.value_dim() * 4; }
+  // The last block to finish merges one group of splits, but a latent's results are too many even for that.
+  bool needs_merge_launch() const { return splits > (op.cache.is_latent() ? 1 : kGroupSplits); }
+
+  // The results take the place of the queries and the ring.
+  int shared_bytes() const {
+    const int ring = stages * stage_bytes(op.cache);
+    if (op.cache.is_latent()) return std::max(latent_shared_bytes(queries) + ring, queries * kLatentResultFloats * 4);
+    const HeadSizes padded = padded_sizes(op.cache);
+    return std::max(queries * padded.key * 2 + ring, warps * kQueryTile * vector_result_floats(padded.value) * 4);
+  }
+
+  bool is_legal(const Gpu& gpu, bool is_decode) const {
+    if (is_decode ? !split : partial_bytes() > kMaxPromptPartialBytes) return false;
+    const bool is_narrowest = op.cache.is_latent() ? queries == kQueryTile : warps == 4;
+    if (!is_narrowest && sequence_queries(op) <= queries / 2) return false;  // Half of the block would idle.
+    return warps >= 4 && warps <= kVectorMaxWarps && shared_bytes() + kStaticSharedBytes <= gpu.shared_bytes;
+  }
+
+  // What a multiprocessor spends on a block, in microseconds.
+  struct Pace {
+    int resident;      // Blocks.
+    double start;      // Before the first page and after the last.
+    double page;       // If the block is alone.
+    double page_work;  // The part of that which other blocks cannot use.
+  };
+
+  double estimate(const Gpu& gpu, const Pace& pace) const {
+    const double walks = full_sequences(op) * op.cache.kv_heads() * static_cast<double>(query_blocks());
+    const auto pages = static_cast<double>(page_count(op));
+    const double copy = 0.7 + stage_bytes(op.cache) / 90e3;
+    const double page = stages == 1 ? pace.page + copy : std::max(pace.page, copy / (stages - 0.5));
+    const double longest =
+        split ? std::min<double>(pages, rule.first_page(splits) - rule.first_page(splits - 1)) : pages;
+    const double walk = std::max((pages * page + splits * pace.start) / pace.resident, pages * pace.page_work);
+    const double work = std::max(pace.start + longest * page, walks * walk / gpu.multiprocessors);
+    const double memory =
+        std::max(op.cost().bytes / 0.9, walks * pages * stage_bytes(op.cache) / 1.3) / gpu.bytes_per_us;
+    const double merge = splits > 1 ? 2 + 2 * static_cast<double>(partial_bytes()) / gpu.bytes_per_us : 0;
+    return std::max(work, memory) + 0.1 * work + merge + shared_bytes() / 200e3;
+  }
+
+  // Calls launch(grid, params) for each run of sequences.
+  void record(Builder& builder, const Activations& query_rows,
+              const std::function<void(const Grid&, const SplitParams&)>& launch) const {
+    const int64_t width = query_blocks() * op.cache.kv_heads();
+    SplitParams params{.attention = attention_params(builder, op, query_rows, stages),
+                       .staging = staging_of(builder, op.cache, warps),
+                       .rule = rule,
+                       .splits = splits};
+    if (splits > 1) {
+      params.partial_values = builder.workspace<float>(parts() * op.cache.value_dim());
+      params.partial_stats = builder.workspace<float2>(parts());
+      if (!needs_merge_launch()) params.arrivals = builder.counters(width * op.batch.sequences.rows());
+    }
+    const int all_pieces = op.cache.value_dim() / 4;
+    const int groups = std::min(ceil_div(splits, kGroupSplits), 16);
+    const int pieces = std::min<int>(all_pieces, std::bit_floor<unsigned>(kMergeThreads / groups));
+    for_each_sequence_run(op, [&](int64_t first, int64_t count) {
+      SplitParams run = params;
+      run.attention.sequences += first;
+      launch({blocks(width, splits, count), warps * kWarpLanes, shared_bytes()}, run);
+      if (!needs_merge_launch()) return;
+      builder.launch(
+          merge_splits_kernel(),
+          {blocks(sequence_queries(op) * op.cache.kv_heads(), ceil_div(all_pieces, pieces), count), pieces * groups},
+          MergeParams{run, pieces});
+    });
+  }
+
+  const Attention& op;
+  bool split;
+  int queries;
+  int stages;
   int key_warps;
   int warps;
-  int stages;
+  SplitRule rule;
   int splits;
-  int64_t query_blocks;
-  int64_t parts;
-  int stage_bytes;
-  int shared_bytes;
 };
 
 bool vector_legal(const Gpu& gpu, const Op& op, const Config& config) {
   const auto& attention = op.as<Attention>();
-  const VectorLaunch launch(attention, config);
-  const bool split = config[0] != 0;
-  if (attention.cache.is_latent()) return false;
-  if (op.is_decode() ? !split : split && launch.parts * attention.cache.value_dim() * 4 > kMaxPromptPartialBytes)
-    return false;
-  if (launch.warps < 4 || launch.warps > kVectorMaxWarps) return false;
-  if (launch.warps > 4 && sequence_queries(attention) <= config[1] / 2) return false;  // Half of the warps would idle.
-  return launch.shared_bytes + kStaticSharedBytes <= gpu.shared_bytes;
+  return !attention.cache.is_latent() && SplitLaunch(attention, config).is_legal(gpu, op.is_decode());
 }
 
 double vector_estimate(const Gpu& gpu, const Op& op, const Config& config) {
-  const auto& attention = op.as<Attention>();
-  const VectorLaunch launch(attention, config);
-  const double walks =
-      full_sequences(attention) * attention.cache.kv_heads() * static_cast<double>(launch.query_blocks);
-  const auto pages = static_cast<double>(page_count(attention));
-  const int size = padded_head_size(attention.cache);
-  const int by_registers = (size > 128 ? 8 : 12) / launch.warps;
-  const int resident =
-      std::min(by_registers, (gpu.shared_bytes + 1024) / (launch.shared_bytes + 2 * kStaticSharedBytes));
-  // A block's time for one page: the wait that its ring does not cover, or its warps' own work.
-  const double page_us = 0.5 * size / 128 * 4 / launch.key_warps + 1.0 / (launch.stages * launch.stages);
-  const double side_by_side = std::min<double>(walks * launch.splits, std::max(resident, 1) * gpu.multiprocessors);
-  const double memory_us = attention.cost().bytes / (0.9 * gpu.bytes_per_us);
-  const double warp_flops = 4.0 * size * config[1] * kPageTokens * walks * pages;
-  const double work_us =
-      std::max(walks * pages * page_us / side_by_side, warp_flops / (0.24 * gpu.tensor_flops_per_us));
-  return 4 + std::max(memory_us, work_us) + 0.1 * work_us + launch.shared_bytes / 200e3;
+  const SplitLaunch launch(op.as<Attention>(), config);
+  const HeadSizes padded = padded_sizes(launch.op.cache);
+  const int by_registers = (padded.value > 128 ? 8 : 16) / launch.warps;
+  const int by_memory = (gpu.shared_bytes + 1024) / (launch.shared_bytes() + 2 * kStaticSharedBytes);
+  const double step = (padded.key + padded.value) / 256.0 * (is_float(launch.op.cache.keys.dtype) ? 0.2 : 0.3);
+  const double steps = 4.0 / launch.key_warps;
+  return launch.estimate(gpu, {.resident = std::clamp(by_memory, 1, by_registers),
+                               .start = 4,
+                               .page = steps * (0.2 + step),
+                               .page_work = steps * step * launch.warps / 4});
 }
 
 void vector_record(Builder& builder, const Op& op, const Config& config) {
-  const auto& attention = op.as<Attention>();
-  const VectorLaunch launch(attention, config);
-  const int64_t width = launch.query_blocks * attention.cache.kv_heads();
-  VectorParams params{.attention = attention_params(builder, attention, launch.stages),
-                      .splits = launch.splits,
-                      .key_warps = launch.key_warps};
-  if (launch.splits > 1) {
-    params.partial_values = builder.workspace<float>(launch.parts * attention.cache.value_dim());
-    params.partial_stats = builder.workspace<float2>(launch.parts);
-    params.arrivals = builder.counters(width * attention.batch.sequences.rows());
+  const SplitLaunch launch(op.as<Attention>(), config);
+  VectorParams params{.key_warps = launch.key_warps};
+  const Plan& plan = builder.plan();
+  const bool has_rope = op.is_decode() && &op != plan.ops().data() && is_folded_rope(plan, (&op)[-1]);
+  if (has_rope) {
+    params.rope = rope_store_params(builder, (&op)[-1].as<RopeStore>());
+    params.cache_is_settled = is_first_writer(plan, (&op)[-1]);
   }
-  for_each_sequence_run(attention, [&](int64_t first, int64_t count) {
-    VectorParams run = params;
-    run.attention.sequences += first;
-    builder.launch(vector_attention_kernel(padded_head_size(attention.cache)),
-                   {blocks(width, launch.splits, count), launch.warps * kWarpLanes, launch.shared_bytes}, run);
-    if (launch.splits <= kGroupSplits) return;
-    builder.launch(merge_splits_kernel(),
-                   {blocks(sequence_queries(attention) * attention.cache.kv_heads(), 1, count), kMergeThreads}, run);
+  launch.record(builder, has_rope ? Activations{} : builder.half_activations(launch.op.queries),
+                [&](const Grid& grid, const SplitParams& run) {
+                  params.split = run;
+                  builder.launch(vector_attention_kernel(padded_sizes(launch.op.cache)), grid, params);
+                });
+}
+
+bool latent_legal(const Gpu& gpu, const Op& op, const Config& config) {
+  const auto& attention = op.as<Attention>();
+  const bool wgmma = config[3] != 0;
+  if (wgmma ? !gpu.hopper : config[1] > 32) return false;
+  return attention.cache.is_latent() && SplitLaunch(attention, config).is_legal(gpu, op.is_decode());
+}
+
+double latent_estimate(const Gpu& gpu, const Op& op, const Config& config) {
+  const SplitLaunch launch(op.as<Attention>(), config);
+  const double page = 0.9 + (config[3] != 0 ? 0.02 : 0.04) * launch.queries;
+  return launch.estimate(gpu, {.resident = 1, .start = 2.5 + 0.04 * launch.queries, .page = page, .page_work = page});
+}
+
+void latent_record(Builder& builder, const Op& op, const Config& config) {
+  const SplitLaunch launch(op.as<Attention>(), config);
+  launch.record(builder, builder.half_activations(launch.op.queries), [&](const Grid& grid, const SplitParams& run) {
+    builder.launch(latent_attention_kernel(launch.queries, config[3] != 0), grid, run);
   });
 }
 
 int wgmma_shared_bytes(const Attention& op, const Config& config) {
-  return config[0] * flash_stage_bytes(padded_head_size(op.cache)) + 2 * kFlashMaxStages * 8;
+  const HeadSizes padded = padded_sizes(op.cache);
+  return flash_query_bytes(padded) + config[0] * flash_stage_bytes(padded) + 2 * kFlashMaxStages * 8;
 }
 
 bool wgmma_legal(const Gpu& gpu, const Op& op, const Config& config) {
   const auto& attention = op.as<Attention>();
-  return !op.is_decode() && !attention.cache.is_latent() && wgmma_shared_bytes(attention, config) <= gpu.shared_bytes;
+  return gpu.hopper && !op.is_decode() && !attention.cache.is_latent() &&
+         wgmma_shared_bytes(attention, config) <= gpu.shared_bytes;
 }
 
 double wgmma_estimate(const Gpu& gpu, const Op& op, const Config& config) {
   const auto& attention = op.as<Attention>();
   const double block_count = full_sequences(attention) * attention.cache.kv_heads() *
                              static_cast<double>(ceil_div(sequence_queries(attention), kFlashQueries));
-  const double page_flops = 4.0 * kFlashQueries * kPageTokens * padded_head_size(attention.cache);
+  const HeadSizes padded = padded_sizes(attention.cache);
+  const double page_flops = 2.0 * kFlashQueries * kPageTokens * (padded.key + padded.value);
   const double page_us = page_flops * gpu.multiprocessors / ((0.6 + 0.03 * config[0]) * gpu.tensor_flops_per_us);
   return 2 +
          std::max(1.0, block_count / gpu.multiprocessors) * (3 + static_cast<double>(page_count(attention)) * page_us);
@@ -153,106 +237,50 @@ double wgmma_estimate(const Gpu& gpu, const Op& op, const Config& config) {
 
 void wgmma_record(Builder& builder, const Op& op, const Config& config) {
   const auto& attention = op.as<Attention>();
-  const AttentionParams params = attention_params(builder, attention, config[0]);
+  const AttentionParams params =
+      attention_params(builder, attention, builder.half_activations(attention.queries), config[0]);
   const int64_t width = ceil_div(sequence_queries(attention), kFlashQueries) * attention.cache.kv_heads();
   for_each_sequence_run(attention, [&](int64_t first, int64_t count) {
     AttentionParams run = params;
     run.sequences += first;
-    builder.launch(wgmma_attention_kernel(padded_head_size(attention.cache)),
+    builder.launch(wgmma_attention_kernel(padded_sizes(attention.cache)),
                    {blocks(width, 1, count), kFlashThreads, wgmma_shared_bytes(attention, config)}, run);
   });
 }
 
-struct LatentLaunch {
-  LatentLaunch(const Attention& op, const Config& config)
-      : split(config[0] != 0),
-        queries(config[1]),
-        stages(config[2]),
-        splits(split ? split_of_page(static_cast<int>(page_count(op)) - 1) + 1 : 1),
-        query_blocks(ceil_div(sequence_queries(op), queries)),
-        parts(splits > 1 ? op.queries.rows() * op.heads() * splits : 0),
-        shared_bytes(latent_exchange_bytes(queries) + stages * slab_bytes(op.cache.keys)) {}
-
-  int64_t partial_bytes() const { return parts * kLatentSize * 4; }
-
-  bool split;
-  int queries;
-  int stages;
-  int splits;
-  int64_t query_blocks;
-  int64_t parts;
-  int shared_bytes;
-};
-
-bool latent_legal(const Gpu& gpu, const Op& op, const Config& config) {
-  const auto& attention = op.as<Attention>();
-  const LatentLaunch launch(attention, config);
-  if (!attention.cache.is_latent()) return false;
-  if (op.is_decode() ? !launch.split : launch.partial_bytes() > kMaxPromptPartialBytes) return false;
-  if (launch.queries > kQueryTile && sequence_queries(attention) <= launch.queries / 2) return false;
-  return launch.shared_bytes + kStaticSharedBytes <= gpu.shared_bytes;
-}
-
-// One block runs on a multiprocessor at a time, so the launch takes at least as long as its longest split.
-double latent_estimate(const Gpu& gpu, const Op& op, const Config& config) {
-  const auto& attention = op.as<Attention>();
-  const LatentLaunch launch(attention, config);
-  const auto pages = static_cast<double>(page_count(attention));
-  const double walks = full_sequences(attention) * static_cast<double>(launch.query_blocks);
-  const double copy_us = slab_bytes(attention.cache.keys) / 90e3;
-  const double work_us = 1.0 + 0.055 * launch.queries;
-  const double page_us = launch.stages == 1 ? work_us + copy_us + 0.7 : std::max(work_us, copy_us);
-  const double longest =
-      launch.split ? std::min<double>(pages, split_first_page(launch.splits) - split_first_page(launch.splits - 1))
-                   : pages;
-  const double all_us = walks * (pages * page_us + 3 * launch.splits) / gpu.multiprocessors;
-  const double merge_us =
-      launch.splits > 1 ? 3 + 2 * static_cast<double>(launch.partial_bytes()) / gpu.bytes_per_us : 0;
-  const double blocks_us = std::max(3 + longest * page_us, all_us);
-  return std::max(blocks_us, attention.cost().bytes / (0.9 * gpu.bytes_per_us)) + 0.1 * blocks_us + merge_us;
-}
-
-void latent_record(Builder& builder, const Op& op, const Config& config) {
-  const auto& attention = op.as<Attention>();
-  const LatentLaunch launch(attention, config);
-  VectorParams params{.attention = attention_params(builder, attention, launch.stages), .splits = launch.splits};
-  if (launch.splits > 1) {
-    params.partial_values = builder.workspace<float>(launch.parts * kLatentSize);
-    params.partial_stats = builder.workspace<float2>(launch.parts);
-  }
-  for_each_sequence_run(attention, [&](int64_t first, int64_t count) {
-    VectorParams run = params;
-    run.attention.sequences += first;
-    builder.launch(latent_attention_kernel(launch.queries),
-                   {blocks(launch.query_blocks, launch.splits, count), kLatentWarps * kWarpLanes, launch.shared_bytes},
-                   run);
-    if (launch.splits == 1) return;
-    builder.launch(merge_splits_kernel(), {blocks(sequence_queries(attention), 1, count), kMergeThreads}, run);
-  });
+std::vector<std::pair<KernelFamily, Kernels::Launcher>> families(const Gpu& gpu) {
+  const auto family = [&](std::string_view name, std::vector<Parameter> parameters, auto legal, auto estimate) {
+    return KernelFamily{.op = Attention::kName,
+                        .name = name,
+                        .version = 2,
+                        .parameters = std::move(parameters),
+                        .legal = std::bind_front(legal, std::cref(gpu)),
+                        .estimate = std::bind_front(estimate, std::cref(gpu))};
+  };
+  return {
+      {family("vector", {{"split", {1, 0}}, {"queries", {16, 32, 64, 128}}, {"stages", {1, 2, 3, 4, kMaxRingStages}}},
+              vector_legal, vector_estimate),
+       vector_record},
+      {family("latent", {{"split", {1, 0}}, {"queries", {16, 32, 64}}, {"stages", {1, 2, 3}}, {"wgmma", {0, 1}}},
+              latent_legal, latent_estimate),
+       latent_record},
+      {family("wgmma", {{"stages", {2, 3, kFlashMaxStages}}}, wgmma_legal, wgmma_estimate), wgmma_record}};
 }
 
 }  // namespace
 
+double prompt_estimate(const Gpu& gpu, const Attention& attention) {
+  const Op op(attention, RowKind::Prompt);
+  double best = std::numeric_limits<double>::infinity();
+  for (const auto& [family, launcher] : families(gpu)) {
+    for (const Choice& choice : candidates(op, std::array{&family}))
+      best = std::min(best, family.estimate(op, choice.config));
+  }
+  return best;
+}
+
 void add_attention(Kernels& kernels, const Gpu& gpu) {
-  kernels.add({.op = Attention::kName,
-               .name = "vector",
-               .parameters = {{"split", {1, 0}}, {"queries", {16, 32, 64, 128}}, {"stages", {1, 2, 3, 4, 6}}},
-               .legal = std::bind_front(vector_legal, std::cref(gpu)),
-               .estimate = std::bind_front(vector_estimate, std::cref(gpu))},
-              vector_record);
-  kernels.add({.op = Attention::kName,
-               .name = "latent",
-               .parameters = {{"split", {1, 0}}, {"queries", {16, 32}}, {"stages", {1, 2}}},
-               .legal = std::bind_front(latent_legal, std::cref(gpu)),
-               .estimate = std::bind_front(latent_estimate, std::cref(gpu))},
-              latent_record);
-  if (!gpu.hopper) return;
-  kernels.add({.op = Attention::kName,
-               .name = "wgmma",
-               .parameters = {{"stages", {2, 3, 4}}},
-               .legal = std::bind_front(wgmma_legal, std::cref(gpu)),
-               .estimate = std::bind_front(wgmma_estimate, std::cref(gpu))},
-              wgmma_record);
+  for (auto& [family, launcher] : families(gpu)) kernels.add(std::move(family), std::move(launcher));
 }
 
 }  // namespace temper::cuda

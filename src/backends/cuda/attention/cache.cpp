@@ -1,15 +1,17 @@
 #include "backends/cuda/attention/cache.h"
 
-#include <algorithm>
-
 #include "backends/cuda/latent/params.h"
 
 namespace temper::cuda {
 
-int padded_head_size(const KvCache& cache) { return padded_head_size(std::max(cache.key_dim(), cache.value_dim())); }
+HeadSizes padded_sizes(const KvCache& cache) {
+  return cache.is_latent() ? HeadSizes{kEntrySize, kLatentSize} : padded_sizes(cache.key_dim(), cache.value_dim());
+}
 
-int slab_bytes(const Value& keys_or_values) {
-  return static_cast<int>(size_bytes(keys_or_values.dtype, kPageTokens * keys_or_values.columns()));
+int stage_bytes(const KvCache& cache) {
+  const HeadSizes padded = padded_sizes(cache);
+  return cache_type(cache.keys.dtype).slab_bytes(padded.key) +
+         (cache.is_latent() ? 0 : cache_type(cache.values.dtype).slab_bytes(padded.value));
 }
 
 Slabs slabs_of(Builder& builder, const Value& keys_or_values) {
@@ -24,7 +26,7 @@ Slabs slabs_of(Builder& builder, const Value& keys_or_values) {
   return {.data = builder.address<std::byte>(keys_or_values),
           .dtype = dtype,
           .head_size = static_cast<int>(size),
-          .slab_bytes = slab_bytes(keys_or_values),
+          .slab_bytes = cache_type(dtype).slab_bytes(static_cast<int>(size)),
           .kv_heads = static_cast<int>(keys_or_values.shape[1])};
 }
 
@@ -38,8 +40,39 @@ Slabs latent_slabs(Builder& builder, const KvCache& cache) {
   return {.data = builder.address<std::byte>(cache.keys),
           .dtype = dtype,
           .head_size = kEntrySize,
-          .slab_bytes = slab_bytes(cache.keys),
+          .slab_bytes = cache_type(dtype).slab_bytes(kEntrySize),
           .kv_heads = 1};
+}
+
+Staging staging_of(Builder& builder, const KvCache& cache, int warps) {
+  Staging staging{};
+  const auto add_slab = [&](const Slabs& slabs, int padded, int copiers) {
+    const auto add_run = [&](int source, int target, int bytes) {
+      staging.runs[staging.run_count++] = {slabs.data + source, slabs.slab_bytes, staging.stage_bytes + target, bytes};
+    };
+    const CacheType type = cache_type(slabs.dtype);
+    if (const int size = slabs.head_size; size == padded) {
+      const int share = slabs.slab_bytes / copiers;
+      for (int start = 0; start < slabs.slab_bytes; start += share) add_run(start, start, share);
+    } else {
+      staging.has_gaps = true;
+      add_run(0, 0, type.scales_at(size));
+      if (!type.is_float()) add_run(type.scales_at(size), type.scales_at(padded), 4 * size);
+      if (type.has_offset) add_run(type.offsets_at(size), type.offsets_at(padded), 4 * size);
+      if (type.bits == 5) add_run(type.fifths_at(size), type.fifths_at(padded), 8 * size);
+    }
+    staging.stage_bytes += type.slab_bytes(padded);
+  };
+
+  // Hopper's copy engine needs no help. Elsewhere the warps do the copying themselves.
+  const int slabs = cache.is_latent() ? 1 : 2;
+  const int copiers = builder.gpu().hopper ? 1 : warps / slabs;
+  const HeadSizes padded = padded_sizes(cache);
+  add_slab(cache.is_latent() ? latent_slabs(builder, cache) : slabs_of(builder, cache.keys), padded.key, copiers);
+  if (cache.is_latent()) return staging;
+  staging.values_at = staging.stage_bytes;
+  add_slab(slabs_of(builder, cache.values), padded.value, copiers);
+  return staging;
 }
 
 }  // namespace temper::cuda

@@ -41,8 +41,8 @@ TEMPER_DEVICE_INLINE Partial merge(int count, Stats stats_of, Values values_of, 
 // Four columns of one query: its partial results in global memory, and its place in the output.
 class Piece {
  public:
-  TEMPER_DEVICE_INLINE Piece(const VectorParams& params, const QuerySet& set, int query, int column)
-      : params_(params), row_(set.row(query)), head_(set.head(query)), column_(column) {}
+  TEMPER_DEVICE_INLINE Piece(const SplitParams& params, const QuerySet& set, int query, int column)
+      : params_(params), set_(set), query_(query), column_(column) {}
 
   TEMPER_DEVICE_INLINE void store_split(int split, const Partial& partial) const {
     *values(split) = partial.values;
@@ -50,22 +50,19 @@ class Piece {
   }
 
   TEMPER_DEVICE_INLINE Partial merge_splits(int first, int count) const {
-    return merge<kGroupSplits>(
+    return merge<kGroupSplits / 2>(
         count, [&](int i) { return __ldcg(params_.partial_stats + part(first + i)); },
         [&](int i) { return __ldcg(values(first + i)); });
   }
 
   TEMPER_DEVICE_INLINE void finish(const Partial& whole) const {
-    const AttentionParams& p = params_.attention;
-    const float scale = normalizer(p, head_, whole.stats);
-    const float4 v = whole.values;
-    store(p.out, row_, head_ * p.values.head_size + column_,
-          float4{v.x * scale, v.y * scale, v.z * scale, v.w * scale});
+    Result(params_.attention, set_, query_, whole.stats).put(column_, whole.values);
   }
 
  private:
   TEMPER_DEVICE_INLINE int64_t part(int split) const {
-    return (int64_t{row_} * params_.attention.keys.kv_heads * params_.attention.group + head_) * params_.splits + split;
+    const int64_t earlier = int64_t{set_.sequence.first_row} * params_.attention.keys.kv_heads * set_.group;
+    return (earlier + set_.kv_head * set_.count + query_) * params_.splits + split;
   }
 
   TEMPER_DEVICE_INLINE float4* values(int split) const {
@@ -73,9 +70,9 @@ class Piece {
                                      column_);
   }
 
-  const VectorParams& params_;
-  int row_;
-  int head_;
+  const SplitParams& params_;
+  const QuerySet& set_;
+  int query_;
   int column_;
 };
 

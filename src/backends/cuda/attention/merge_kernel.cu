@@ -1,23 +1,25 @@
-// Merges the splits of a long context. A block owns one query, and its threads take several groups of splits at once.
+// Merges the splits of a long context. A block owns some columns of one query, and its threads take several groups of
+// splits at once.
 
 #include "backends/cuda/attention/merge.cuh"
 
 namespace temper::cuda {
 namespace {
 
-__global__ void __launch_bounds__(kMergeThreads) merge_splits(const __grid_constant__ VectorParams params) {
+__global__ void __launch_bounds__(kMergeThreads) merge_splits(const __grid_constant__ MergeParams params) {
   __shared__ Partial of_group[kMergeThreads];
-  const AttentionParams& p = params.attention;
+  const AttentionParams& p = params.split.attention;
   let_next_kernel_start();
   const QuerySet set(p, blockIdx.z, blockIdx.x % p.keys.kv_heads);
   const int query = blockIdx.x / p.keys.kv_heads;
   if (query >= set.count) return leave_idle();
 
-  const int first_split = split_of_page(set.first_page(query, p.window));
-  const int end_split = split_of_page(set.end_page(query) - 1) + 1;
-  const int pieces = p.values.head_size / 4;
-  const int groups_at_once = kMergeThreads / pieces;
-  const Piece piece(params, set, query, threadIdx.x % pieces * 4);
+  const int first_split = params.split.rule.split_of(set.first_page(query, p.window));
+  const int end_split = params.split.rule.split_of(set.end_page(query) - 1) + 1;
+  const int pieces = params.pieces;
+  const int groups_at_once = blockDim.x / pieces;
+  const int column = 4 * (blockIdx.y * pieces + threadIdx.x % pieces);
+  const Piece piece(params.split, set, query, min(column, p.values.head_size - 4));
   wait_for_inputs();
 
   Partial whole = empty_partial();
@@ -34,11 +36,11 @@ __global__ void __launch_bounds__(kMergeThreads) merge_splits(const __grid_const
         groups_at_once, [&](int i) { return own[i * pieces].stats; }, [&](int i) { return own[i * pieces].values; },
         whole);
   }
-  if (threadIdx.x < pieces) piece.finish(whole);
+  if (threadIdx.x < pieces && column < p.values.head_size) piece.finish(whole);
 }
 
 }  // namespace
 
-Kernel<VectorParams> merge_splits_kernel() { return merge_splits; }
+Kernel<MergeParams> merge_splits_kernel() { return merge_splits; }
 
 }  // namespace temper::cuda

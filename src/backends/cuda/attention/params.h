@@ -2,6 +2,8 @@
 
 #include <vector_types.h>
 
+#include <type_traits>
+
 #include "backends/cuda/attention/slab.h"
 #include "backends/cuda/kernel.h"
 
@@ -9,8 +11,27 @@ namespace temper::cuda {
 
 constexpr int kMaxHeadSize = 256;
 
-// Attention kernels are built for heads of 64, 128 and 256, and pad the others.
-constexpr int padded_head_size(int size) { return size <= 64 ? 64 : size <= 128 ? 128 : 256; }
+struct HeadSizes {
+  int key;
+  int value;
+};
+
+// Attention kernels are built for these sizes, and pad the others.
+constexpr HeadSizes padded_sizes(int key, int value) {
+  if (key <= 64 && value <= 64) return {64, 64};
+  if (key <= 192 && value <= 128) return {key <= 128 ? 128 : 192, 128};
+  return {256, 256};
+}
+
+// Returns pick(key size, value size), with both as constants.
+template <class Pick>
+auto for_sizes(HeadSizes padded, Pick pick) {
+  using std::integral_constant;
+  if (padded.key == 64) return pick(integral_constant<int, 64>{}, integral_constant<int, 64>{});
+  if (padded.key == 128) return pick(integral_constant<int, 128>{}, integral_constant<int, 128>{});
+  if (padded.key == 192) return pick(integral_constant<int, 192>{}, integral_constant<int, 128>{});
+  return pick(integral_constant<int, 256>{}, integral_constant<int, 256>{});
+}
 
 constexpr int kRopeWarps = 8;
 
@@ -28,13 +49,14 @@ struct RopeStoreParams {
   Slabs key_slabs;
   Slabs value_slabs;
   int heads;
+  int query_stride;
   int pairs;
   float epsilon;
   float magnitude;
   bool adjacent_pairs;
 };
 
-Kernel<RopeStoreParams> rope_store_kernel(int padded_size);
+Kernel<RopeStoreParams> rope_store_kernel(HeadSizes padded);
 
 // ops/attention.h's SequenceSpan, as one load.
 struct alignas(16) Sequence {
@@ -53,62 +75,120 @@ struct AttentionParams {
   Slabs values;
   const Sequence* sequences;
   const int32_t* pages;
+  Activations gates;   // May be absent.
   const float* sinks;  // May be null.
-  int group;           // Query heads a KV head.
-  int window;          // Positive.
-  float cap_scale;     // If not zero, a score s becomes tanh(s * cap_scale).
-  float log2_scale;    // Then it is multiplied by this, into the exponent of 2.
+  const float* mask;   // May be null.
+  int64_t mask_stride;
+  int group;         // Query heads a KV head.
+  int window;        // Positive.
+  float cap_scale;   // If not zero, a score s becomes tanh(s * cap_scale).
+  float log2_scale;  // Then it is multiplied by this, into the exponent of 2.
+  float mask_scale;  // Brings the mask to the units that a score has between those two steps.
   int stages;
 };
 
 // A row's keys are cut into splits at fixed pages, whatever else is in the step. Splits lengthen with depth, so that a
-// short context spreads over many blocks and a long one leaves few parts to merge.
-TEMPER_INLINE constexpr int split_first_page(int split) {
-  return split < 16 ? 4 * split : split < 40 ? 8 * (split - 8) : split < 88 ? 16 * (split - 24) : 32 * (split - 56);
-}
+// short context spreads over many blocks and a long one leaves few parts to merge: they come in tiers, each with splits
+// twice as long as the one before, and reaching four times as deep. The last tier has no end.
+struct SplitRule {
+  static constexpr int kTiers = 4;
 
-TEMPER_INLINE constexpr int split_of_page(int page) {
-  return page < 64 ? page / 4 : page < 256 ? page / 8 + 8 : page < 1024 ? page / 16 + 24 : page / 32 + 56;
-}
+  int first_length_log2;  // Of a split of the first tier, in pages.
+  int first_reach;        // The page at which that tier ends.
+
+  TEMPER_INLINE constexpr int first_page(int split) const {
+    int tier = 0;
+    while (tier < kTiers - 1 && split >= skipped(tier) + (first_splits() << tier)) ++tier;
+    return (split - skipped(tier)) << (first_length_log2 + tier);
+  }
+
+  TEMPER_INLINE constexpr int split_of(int page) const {
+    const int tier = int{page >= first_reach} + int{page >= 4 * first_reach} + int{page >= 16 * first_reach};
+    return (page >> (first_length_log2 + tier)) + skipped(tier);
+  }
+
+  TEMPER_INLINE constexpr int first_splits() const { return first_reach >> first_length_log2; }
+  // How many more splits lie before a tier than would if all had its length.
+  TEMPER_INLINE constexpr int skipped(int tier) const { return first_splits() * ((1 << tier) - 1) / 2; }
+};
 
 // Splits merge in order within groups of this many, and then the groups in order. One group merges in the last of its
 // blocks to finish; more would take that block too long, and get a launch of their own.
 constexpr int kGroupSplits = 16;
 
 constexpr int kQueryTile = 16;
-constexpr int kVectorMaxWarps = 8;
-constexpr int kVectorMaxStages = 8;
+constexpr int kMaxRingStages = 6;
+
+// Queries in shared memory, in tiles that are laid out like an f16 slab: [plane of 8 elements][query].
+template <int kQueries, int kSize>
+struct QueryPlanes {
+  uint4 rows[kSize / 8][kQueries];
+};
+
+// How a page's slabs come to a stage of a ring in shared memory: as runs of bytes, each copied by one warp.
+struct Staging {
+  struct Run {
+    const std::byte* source;  // In the first slab of the cache.
+    int slab_bytes;
+    int target;  // In the stage.
+    int bytes;
+  };
+
+  Run runs[8];
+  int run_count;
+  int stage_bytes;
+  int values_at;  // In the stage.
+  bool has_gaps;  // Heads are padded, so some bytes of a stage are never written.
+};
 
 // Grid: KV heads times blocks of queries, by splits, by sequences.
-struct VectorParams {
+struct SplitParams {
   AttentionParams attention;
+  Staging staging;
+  SplitRule rule;
   int splits;
-  int key_warps;  // 4 or 1: the warps that share a tile of queries, and divide each page.
-  // If there are several splits, by [row][head][split]:
+  // If there are several splits, by [query][split]:
   float* partial_values;
   float2* partial_stats;
-  unsigned* arrivals;
+  unsigned* arrivals;  // Null if merge_splits_kernel() follows.
+};
+
+constexpr int kVectorMaxWarps = 8;
+
+struct VectorParams {
+  SplitParams split;
+  int key_warps;  // 4 or 1: the warps that share a tile of queries, and divide each page.
+  // If it has heads, each sequence has one row, for which the kernel does this first.
+  RopeStoreParams rope;
+  bool cache_is_settled;  // Nothing else in the plan writes the cache.
 };
 
 // The floats that a warp hands on for one query: its values, its statistics, and padding against bank conflicts.
-constexpr int vector_result_floats(int padded_size) { return padded_size + 8; }
+constexpr int vector_result_floats(int value_size) { return value_size + 8; }
 
-Kernel<VectorParams> vector_attention_kernel(int padded_size);
+Kernel<VectorParams> vector_attention_kernel(HeadSizes padded);
 
 constexpr int kMergeThreads = 256;
 
-// Grid: KV heads times queries, by 1, by sequences.
-Kernel<VectorParams> merge_splits_kernel();
+struct MergeParams {
+  SplitParams split;
+  int pieces;  // Of four columns, in a block.
+};
+
+// Grid: KV heads times queries, by runs of pieces, by sequences. A block's threads are its pieces, by groups of splits.
+Kernel<MergeParams> merge_splits_kernel();
 
 constexpr int kFlashThreads = 384;
 constexpr int kFlashQueries = 128;
 constexpr int kFlashMaxStages = 4;
-constexpr int flash_stage_pages(int padded_size) { return padded_size > 128 ? 1 : 2; }
-constexpr int flash_stage_bytes(int padded_size) {
-  return flash_stage_pages(padded_size) * 2 * kSlabPositions * padded_size * 2;
+constexpr int flash_stage_pages(HeadSizes padded) { return padded.value > 128 ? 1 : 2; }
+constexpr int flash_stage_bytes(HeadSizes padded) {
+  return flash_stage_pages(padded) * kSlabPositions * (padded.key + padded.value) * 2;
 }
+// The widest heads leave no registers for the queries.
+constexpr int flash_query_bytes(HeadSizes padded) { return padded.value > 128 ? kFlashQueries * padded.key * 2 : 0; }
 
 // Grid: KV heads times blocks of queries, by 1, by sequences.
-Kernel<AttentionParams> wgmma_attention_kernel(int padded_size);
+Kernel<AttentionParams> wgmma_attention_kernel(HeadSizes padded);
 
 }  // namespace temper::cuda

@@ -28,47 +28,84 @@ TEMPER_DEVICE_INLINE void visit_cache_type(DType dtype, Visit visit) {
   // clang-format on
 }
 
-// A warp stores one block of one position, an element a lane, rounding as quant/codec.h's encode() does.
-TEMPER_DEVICE_INLINE void store_block(const Slabs& slabs, std::byte* slab, int position, int block, float value) {
-  const int lane = lane_index();
-  const CacheType type = cache_type(slabs.dtype);
-  auto* half_word =
-      reinterpret_cast<uint16_t*>(slab + (kBlockElements * block + lane) / type.plane_elements() * kPlaneBytes) +
-      8 * position + lane % 8;
-  if (type.is_float()) {
-    if (kBlockElements * block + lane >= slabs.head_size) return;
-    *half_word =
-        slabs.dtype == DType::F16 ? __half_as_ushort(to_half(value)) : __bfloat16_as_ushort(__float2bfloat16(value));
-    return;
+// One block of one position, which a warp encodes, an element a lane, rounding as quant/codec.h's encode() does.
+class EncodedBlock {
+ public:
+  TEMPER_DEVICE_INLINE EncodedBlock(DType dtype, float value) : type_(cache_type(dtype)) {
+    if (type_.is_float()) {
+      fields_ = dtype == DType::F16 ? __half_as_ushort(to_half(value)) : __bfloat16_as_ushort(__float2bfloat16(value));
+      return;
+    }
+    const int lane = lane_index();
+    const float high = warp_reduce(value, Max{});
+    const float low = -warp_reduce(-value, Max{});
+    const auto top_code = static_cast<float>((1 << type_.bits) - 1);
+    offset_ = type_.has_offset ? low : 0;
+    scale_ = (high - low) / top_code;
+    if (!type_.has_offset) {
+      const float magnitude = fmaxf(high, -low);
+      const float peak = __shfl_sync(kAllLanes, value, __ffs(__ballot_sync(kAllLanes, fabsf(value) == magnitude)) - 1);
+      scale_ = type_.bits == 8 ? magnitude / 127 : peak / static_cast<float>(-type_.zero);
+    }
+    const float level = (value - offset_) * (scale_ != 0 ? 1 / scale_ : 0);
+    const auto zero = static_cast<float>(type_.zero);
+    const auto code =
+        static_cast<uint32_t>(fminf(type_.bits == 8 ? roundf(level) + zero : level + (zero + 0.5F), top_code));
+
+    fields_ = (code & ((1U << type_.field_bits()) - 1)) << lane / 8 * type_.field_bits() % 16;
+    fields_ |= shuffle_xor(fields_, 8);
+    if (type_.field_bits() == 4) fields_ |= shuffle_xor(fields_, 16);
+    fifths_ = __reduce_or_sync(kAllLanes, (code >> 4 & 1) << (lane % 2 * 16 + lane / 8 * 4 + lane % 8 / 2));
   }
 
-  const float high = warp_reduce(value, Max{});
-  const float low = -warp_reduce(-value, Max{});
-  const auto top_code = static_cast<float>((1 << type.bits) - 1);
-  const float offset = type.has_offset ? low : 0;
-  float scale = (high - low) / top_code;
-  if (!type.has_offset) {
-    const float magnitude = fmaxf(high, -low);
-    const float peak = __shfl_sync(kAllLanes, value, __ffs(__ballot_sync(kAllLanes, fabsf(value) == magnitude)) - 1);
-    scale = type.bits == 8 ? magnitude / 127 : peak / static_cast<float>(-type.zero);
+  // Into a slab whose heads have `size` elements.
+  TEMPER_DEVICE_INLINE void store(std::byte* slab, int size, int position, int block) const {
+    const int lane = lane_index();
+    const int element = kBlockElements * block + lane;
+    if (element >= size) return;
+    const int bit = element / 8 * type_.field_bits();  // Counted through a position's half-words e, plane after plane.
+    if (bit % 16 == 0) reinterpret_cast<uint16_t*>(slab + bit / 16 * kPlaneBytes)[8 * position + lane % 8] = fields_;
+    if (type_.is_float() || lane != 0) return;
+    const int index = block * kSlabPositions + position;
+    reinterpret_cast<half*>(slab + type_.scales_at(size))[index] = to_half(scale_);
+    if (type_.has_offset) reinterpret_cast<half*>(slab + type_.offsets_at(size))[index] = to_half(offset_);
+    if (type_.bits == 5) reinterpret_cast<uint32_t*>(slab + type_.fifths_at(size))[index] = fifths_;
   }
-  const float level = (value - offset) * (scale != 0 ? 1 / scale : 0);
-  const auto zero = static_cast<float>(type.zero);
-  const auto code =
-      static_cast<uint32_t>(fminf(type.bits == 8 ? roundf(level) + zero : level + (zero + 0.5F), top_code));
 
-  const int field = lane % type.plane_elements() / 8;
-  uint32_t fields = (code & ((1U << type.field_bits()) - 1)) << field * type.field_bits();
-  for (int distance = 8; distance < type.plane_elements(); distance *= 2) fields |= shuffle_xor(fields, distance);
-  if (field == 0) *half_word = fields;
+ private:
+  CacheType type_;
+  uint32_t fields_;
+  uint32_t fifths_ = 0;
+  float scale_ = 0;
+  float offset_ = 0;
+};
 
-  const uint32_t fifths = __reduce_or_sync(kAllLanes, (code >> 4 & 1) << (lane % 2 * 16 + lane / 8 * 4 + lane % 8 / 2));
-  if (lane != 0) return;
-  const int index = block * kSlabPositions + position;
-  reinterpret_cast<half*>(slab + type.scales_at(slabs.head_size))[index] = to_half(scale);
-  if (type.has_offset) reinterpret_cast<half*>(slab + type.offsets_at(slabs.head_size))[index] = to_half(offset);
-  if (type.bits == 5) reinterpret_cast<uint32_t*>(slab + type.fifths_at(slabs.head_size))[index] = fifths;
-}
+// 16 positions by 64 elements, as tensor cores take them: pairs[h][j] is for positions 8h to 8h + 7 and elements 8j to
+// 8j + 7. In keys a pair is two elements, and in values two positions.
+struct SlabChunk {
+  // Of keys: the positions by elements 16i to 16i + 15.
+  TEMPER_DEVICE_INLINE FragmentA left_operand(int i) const {
+    return {pairs[0][2 * i], pairs[1][2 * i], pairs[0][2 * i + 1], pairs[1][2 * i + 1]};
+  }
+
+  // Of values: those elements by the positions.
+  TEMPER_DEVICE_INLINE FragmentA transposed_operand(int i) const {
+    return {pairs[0][2 * i], pairs[0][2 * i + 1], pairs[1][2 * i], pairs[1][2 * i + 1]};
+  }
+
+  uint32_t pairs[2][8];
+};
+
+// Cells past a sequence's end may hold NaN, which a weight of zero would not remove. These masks keep, of a lane's
+// pairs of values, those among the first `live` of a chunk's positions.
+struct LiveCells {
+  TEMPER_DEVICE_INLINE explicit LiveCells(int live) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) masks[h] = __funnelshift_lc(~0U, 0, max(16 * (live - 8 * h - 2 * quad_lane()), 0));
+  }
+
+  uint32_t masks[2];
+};
 
 template <DType kDType>
 class SlabReader {
@@ -78,29 +115,23 @@ class SlabReader {
 
   TEMPER_DEVICE_INLINE SlabReader(const std::byte* slab, int head_size) : slab_(slab), head_size_(head_size) {}
 
-  // One block of 16 positions from `first`, out of shared memory, as tensor-core right operands: pairs[h][j] is for
-  // positions 8h to 8h + 7 and elements 8j to 8j + 7. A pair is two elements, or two positions if transposed.
-  // Past the head's size it repeats the head's end, which is finite, and which callers weigh by zero or discard.
-  template <bool kTransposed>
-  TEMPER_DEVICE_INLINE void load_fragments(uint32_t (&pairs)[2][4], int first, int block) const {
-    const int lane = lane_index();
-    uint32_t raw[kBlockPlanes < 2 ? 1 : kBlockPlanes / 2][4];  // [plane / 2][2 * (plane % 2) + h]
+  // The 16 positions from `first`, out of shared memory.
+  TEMPER_DEVICE_INLINE SlabChunk keys(int first, int chunk) const {
+    return load_chunk<false>(first, chunk,
+                             [&](int index, int) { return factors_of_one(index + quad_index(), quad_lane()); });
+  }
+
+  TEMPER_DEVICE_INLINE SlabChunk values(int first, int chunk, const LiveCells& live) const {
+    SlabChunk loaded = load_chunk<true>(first, chunk, [&](int index, int h) {
+      const Factors factors = factors_of_two(index + 2 * quad_lane(), quad_index());
+      return Factors{as_halves(as_bits(factors.scale) & live.masks[h]),
+                     as_halves(as_bits(factors.offset) & live.masks[h]), factors.fifths};
+    });
+    if constexpr (type().is_float()) {
 #pragma unroll
-    for (int i = 0; i < kBlockPlanes; i += 2) {
-      const int plane = min(block * kBlockPlanes + i + lane / 16, head_size_ / type().plane_elements() - 1);
-      load_matrices<kTransposed>(raw[i / 2], shared_address(slab_) + plane * kPlaneBytes + 16 * (first + lane % 16));
+      for (int i = 0; i < 16; ++i) loaded.pairs[i % 2][i / 2] &= live.masks[i % 2];
     }
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const int index = min(block, head_size_ / kBlockElements - 1) * kSlabPositions + first + 8 * h;
-      const Factors factors = kTransposed ? factors_of_two(index + 2 * quad_lane(), quad_index())
-                                          : factors_of_one(index + quad_index(), quad_lane());
-#pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        const int plane = j * kBlockPlanes / 4;
-        pairs[h][j] = decode(raw[plane / 2][2 * (plane % 2) + h], j, factors);
-      }
-    }
+    return loaded;
   }
 
   // One block of one position, from any memory, as the rows of four f16 planes.
@@ -129,6 +160,28 @@ class SlabReader {
     half2 offset;
     uint32_t fifths;
   };
+
+  template <bool kTransposed, class FactorsAt>
+  TEMPER_DEVICE_INLINE SlabChunk load_chunk(int first, int chunk, FactorsAt factors_at) const {
+    const uint32_t own_row = shared_address(slab_) + lane_index() / 16 * kPlaneBytes + 16 * (first + lane_index() % 16);
+    uint32_t raw[kBlockPlanes][4];  // [plane / 2][2 * (plane % 2) + h]
+#pragma unroll
+    for (int i = 0; i < kBlockPlanes; ++i)
+      load_matrices<kTransposed>(raw[i], own_row + 2 * (chunk * kBlockPlanes + i) * kPlaneBytes);
+    SlabChunk loaded;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int block = i / 2;
+      const int h = i % 2;
+      const Factors factors = factors_at((2 * chunk + block) * kSlabPositions + first + 8 * h, h);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        const int plane = (4 * block + j) * kBlockPlanes / 4;
+        loaded.pairs[h][4 * block + j] = decode(raw[plane / 2][2 * (plane % 2) + h], j, factors);
+      }
+    }
+    return loaded;
+  }
 
   template <class T>
   TEMPER_DEVICE_INLINE T read(int offset_bytes) const {

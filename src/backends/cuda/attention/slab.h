@@ -21,6 +21,7 @@ namespace temper::cuda {
 constexpr int kSlabPositions = 64;
 constexpr int kPlaneBytes = kSlabPositions * 16;
 constexpr int kBlockElements = 32;
+constexpr int kChunkElements = 2 * kBlockElements;
 
 struct CacheType {
   int bits;
@@ -32,9 +33,12 @@ struct CacheType {
   TEMPER_INLINE constexpr int plane_elements() const { return 128 / field_bits(); }
 
   // Byte offsets in a slab whose heads have `size` elements.
-  TEMPER_INLINE constexpr int scales_at(int size) const { return size / plane_elements() * kPlaneBytes; }
+  TEMPER_INLINE constexpr int scales_at(int size) const { return size * field_bits() * (kPlaneBytes / 128); }
   TEMPER_INLINE constexpr int offsets_at(int size) const { return scales_at(size) + 4 * size; }
   TEMPER_INLINE constexpr int fifths_at(int size) const { return offsets_at(size) + (has_offset ? 4 * size : 0); }
+  TEMPER_INLINE constexpr int slab_bytes(int size) const {
+    return is_float() ? scales_at(size) : fifths_at(size) + (bits == 5 ? 8 * size : 0);
+  }
 };
 
 // Zero bits for a type that the cache does not take.

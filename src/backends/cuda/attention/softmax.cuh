@@ -4,6 +4,7 @@
 
 #include "backends/cuda/attention/params.h"
 #include "backends/cuda/device/activations.cuh"
+#include "backends/cuda/device/async_copy.cuh"
 #include "backends/cuda/device/mma.cuh"
 #include "backends/cuda/device/reduce.cuh"
 
@@ -15,20 +16,39 @@ TEMPER_DEVICE_INLINE float power_of_two(float exponent) {
   return result;
 }
 
-// What to subtract from exponents whose largest is `max`. While every key is masked that is 0, and not minus infinity,
-// so that all weights come out as 0 and not as NaN.
-TEMPER_DEVICE_INLINE float pivot_of(float max) { return max == -kInfinity ? 0 : max; }
+// Weights are powers of two relative to a pivot. It follows the largest exponent only when that gets far ahead, since
+// moving it means rescaling all that has been gathered. Weights up to 2^8 suit f16 as well as those up to 1.
+TEMPER_DEVICE_INLINE bool outgrows(float exponent, float pivot) { return exponent > pivot + 8; }
+
+// What to subtract from exponents. While every key is masked that is 0, and not minus infinity, so that all weights
+// come out as 0 and not as NaN.
+TEMPER_DEVICE_INLINE float finite_pivot(float pivot) { return pivot == -kInfinity ? 0 : pivot; }
+
+// Moves the pivot if `largest` outgrows it, and returns what to multiply earlier weights by.
+TEMPER_DEVICE_INLINE float follow(float& pivot, float largest) {
+  if (!outgrows(largest, pivot)) return 1;
+  const float factor = power_of_two(pivot - largest);
+  pivot = largest;
+  return factor;
+}
 
 // The queries of one KV head in one sequence.
 struct QuerySet {
   TEMPER_DEVICE_INLINE QuerySet(const AttentionParams& p, int sequence_index, int head)
-      : sequence(p.sequences[sequence_index]), kv_head(head), group(p.group), count(sequence.row_count * p.group) {}
+      : sequence(p.sequences[sequence_index]),
+        kv_head(head),
+        group(p.group),
+        count(sequence.row_count * p.group),
+        is_causal(p.mask == nullptr) {}
 
   // An index past the end stands for the last query: its work is done twice and stored once.
   TEMPER_DEVICE_INLINE int step(int query) const { return min(query, count - 1) / group; }
   TEMPER_DEVICE_INLINE int row(int query) const { return sequence.first_row + step(query); }
   TEMPER_DEVICE_INLINE int head(int query) const { return kv_head * group + min(query, count - 1) % group; }
-  TEMPER_DEVICE_INLINE int position(int query) const { return sequence.kv_length - sequence.row_count + step(query); }
+  // The last that it may see.
+  TEMPER_DEVICE_INLINE int position(int query) const {
+    return sequence.kv_length - (is_causal ? sequence.row_count - step(query) : 1);
+  }
 
   // The pages that the queries from `first` to `last` see.
   TEMPER_DEVICE_INLINE int first_page(int first, int window) const {
@@ -40,20 +60,50 @@ struct QuerySet {
   int kv_head;
   int group;
   int count;
+  bool is_causal;
 };
 
-template <int kSteps>
-TEMPER_DEVICE_INLINE void load_queries(FragmentA (&fragments)[kSteps], const AttentionParams& p, const QuerySet& set,
-                                       int first) {
+// The whole block fills tiles with `count` queries from `first`, a power of two. A barrier must follow.
+template <int kQueries, int kSize>
+TEMPER_DEVICE_INLINE void stage_queries(QueryPlanes<kQueries, kSize>* tiles, const AttentionParams& p,
+                                        const QuerySet& set, int first, int count) {
+  const int query = threadIdx.x / 2 & (count - 1);  // Two threads share a sector of 32 bytes.
+  const int pairs_at_once = blockDim.x / 2 / count;
+  const int own_pair = threadIdx.x / 2 / count;
+  const half* source = element<half>(p.queries, set.row(first + query), set.head(first + query) * p.keys.head_size);
+  if (own_pair >= pairs_at_once) return;
+#pragma unroll 1
+  for (int plane = 2 * own_pair + threadIdx.x % 2; plane < kSize / 8; plane += 2 * pairs_at_once) {
+    const bool present = 8 * plane < p.keys.head_size;
+    copy_16(&tiles[query / kQueries].rows[plane][query % kQueries], source + (present ? 8 * plane : 0), present);
+  }
+  commit_copies();
+  wait_for_copies<0>();
+  fence_shared_for_async();
+}
+
+// Caps and masks a lane's scores. key_of(i) gives the position of score i's key, query_of(i) its query, and
+// position_of(i) that query's position. `near_edge` is false if all the queries see all these keys.
+template <int kScores, class KeyOf, class QueryOf, class PositionOf>
+TEMPER_DEVICE_INLINE void prepare_scores(float (&scores)[kScores], const AttentionParams& p, const QuerySet& set,
+                                         bool near_edge, KeyOf key_of, QueryOf query_of, PositionOf position_of) {
+  if (p.cap_scale != 0) {
 #pragma unroll
-  for (int r = 0; r < 2; ++r) {
-    const int query = first + 8 * r + quad_index();
-    const auto* pairs = reinterpret_cast<const uint32_t*>(
-                            element<half>(p.queries, set.row(query), set.head(query) * p.keys.head_size)) +
-                        quad_lane();
+    for (int i = 0; i < kScores; ++i) scores[i] = 1 - __fdividef(2, 1 + __expf(2 * p.cap_scale * scores[i]));
+  }
+  if (p.mask != nullptr) {
 #pragma unroll
-    for (int i = 0; i < 2 * kSteps; ++i)
-      fragments[i / 2].pairs[i % 2 * 2 + r] = 8 * i < p.keys.head_size ? pairs[4 * i] : 0;
+    for (int i = 0; i < kScores; ++i) {
+      const float* row = p.mask + set.row(query_of(i)) * p.mask_stride;
+      if (key_of(i) < set.sequence.kv_length) scores[i] = fmaf(row[key_of(i)], p.mask_scale, scores[i]);
+    }
+  }
+  if (near_edge) {
+#pragma unroll
+    for (int i = 0; i < kScores; ++i) {
+      const unsigned age = position_of(i) - key_of(i);  // A later key wraps round to a huge age.
+      if (age >= p.window) scores[i] = -kInfinity;
+    }
   }
 }
 
@@ -62,7 +112,9 @@ TEMPER_DEVICE_INLINE void load_queries(FragmentA (&fragments)[kSteps], const Att
 class OnlineSoftmax {
  public:
   TEMPER_DEVICE_INLINE OnlineSoftmax(const QuerySet& set, int first_query)
-      : positions_{set.position(first_query + quad_index()), set.position(first_query + 8 + quad_index())},
+      : set_(set),
+        own_query_(first_query + quad_index()),
+        positions_{set.position(own_query_), set.position(own_query_ + 8)},
         earliest_(set.position(first_query)),
         latest_(set.position(first_query + kQueryTile - 1)) {}
 
@@ -70,62 +122,90 @@ class OnlineSoftmax {
   template <int kScores, int kValues>
   TEMPER_DEVICE_INLINE void absorb(const AttentionParams& p, int first_key, float (&scores)[kScores],
                                    FragmentA (&weights)[kScores / 8], float (&values)[kValues]) {
-    if (p.cap_scale != 0) {
+    prepare_scores(
+        scores, p, set_, first_key + 2 * kScores - 1 > earliest_ || latest_ - first_key >= p.window,
+        [&](int i) { return first_key + 2 * quad_lane() + (i / 4 * 8 + i % 2); },
+        [&](int i) { return own_query_ + i / 2 % 2 * 8; }, [&](int i) { return positions_[i / 2 % 2]; });
+
+    float largest[2];  // Of this lane's exponents.
 #pragma unroll
-      for (int i = 0; i < kScores; ++i) scores[i] = 1 - __fdividef(2, 1 + __expf(2 * p.cap_scale * scores[i]));
+    for (int r = 0; r < 2; ++r) {
+      largest[r] = fmaxf(scores[2 * r], scores[2 * r + 1]);
+#pragma unroll
+      for (int i = 4 + 2 * r; i < kScores; i += 4) largest[r] = fmaxf(largest[r], fmaxf(scores[i], scores[i + 1]));
+      largest[r] *= p.log2_scale;
     }
-    if (first_key + 2 * kScores - 1 > earliest_ || latest_ - first_key >= p.window) {
+    if (__any_sync(kAllLanes, outgrows(largest[0], pivots_[0]) || outgrows(largest[1], pivots_[1]))) {
 #pragma unroll
-      for (int i = 0; i < kScores; ++i) {
-        // A later key wraps round to a huge age.
-        const unsigned age = positions_[i / 2 % 2] - (first_key + 2 * quad_lane()) - (i / 4 * 8 + i % 2);
-        if (age >= p.window) scores[i] = -kInfinity;
+      for (int r = 0; r < 2; ++r) {
+        const float factor = follow(pivots_[r], warp_reduce<4>(largest[r], Max{}));
+        sums_[r] *= factor;
+#pragma unroll
+        for (int i = 0; i < kValues / 2; ++i) values[i / 2 * 4 + 2 * r + i % 2] *= factor;
       }
     }
 
-    float factors[2];
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      float largest = -kInfinity;
-#pragma unroll
-      for (int i = 2 * r; i < kScores; i += 4) largest = fmaxf(largest, fmaxf(scores[i], scores[i + 1]));
-      largest = fmaxf(maxima_[r], warp_reduce<4>(largest, Max{}) * p.log2_scale);
-      const float pivot = pivot_of(largest);
-      factors[r] = largest == maxima_[r] ? 1 : power_of_two(maxima_[r] - pivot);
-      maxima_[r] = largest;
-
-      float sum = 0;
+      const float pivot = finite_pivot(pivots_[r]);
 #pragma unroll
       for (int i = 2 * r; i < kScores; i += 4) {
         const float first = power_of_two(fmaf(scores[i], p.log2_scale, -pivot));
         const float second = power_of_two(fmaf(scores[i + 1], p.log2_scale, -pivot));
-        sum += first + second;
+        sums_[r] += first + second;
         weights[i / 8].pairs[i % 8 / 2] = as_bits(__floats2half2_rn(first, second));
       }
-      sums_[r] = fmaf(sums_[r], factors[r], sum);
-    }
-    if (__any_sync(kAllLanes, factors[0] != 1 || factors[1] != 1)) {
-#pragma unroll
-      for (int i = 0; i < kValues; ++i) values[i] *= factors[i / 2 % 2];
     }
   }
 
-  // The largest exponent, and the sum of the weights relative to it.
-  TEMPER_DEVICE_INLINE float2 stats(int r) const { return {maxima_[r], warp_reduce<4>(sums_[r], Sum{})}; }
+  // The pivot, and the sum of the weights.
+  TEMPER_DEVICE_INLINE float2 stats(int r) const { return {pivots_[r], warp_reduce<4>(sums_[r], Sum{})}; }
+  TEMPER_DEVICE_INLINE int latest() const { return latest_; }
 
  private:
+  const QuerySet& set_;
+  int own_query_;
   int positions_[2];
   int earliest_;
   int latest_;
-  float maxima_[2] = {-kInfinity, -kInfinity};
+  float pivots_[2] = {-kInfinity, -kInfinity};
   float sums_[2] = {};  // This lane's share.
 };
 
-// What turns a query's gathered values into its result.
-TEMPER_DEVICE_INLINE float normalizer(const AttentionParams& p, int head, float2 stats) {
-  constexpr float kLog2E = 1.4426950408889634F;
-  const float sink = p.sinks == nullptr ? 0 : power_of_two(p.sinks[head] * kLog2E - pivot_of(stats.x));
-  return stats.y == 0 ? 0 : __frcp_rn(stats.y + sink);
-}
+// Turns a query's gathered values into its result, and stores that.
+class Result {
+ public:
+  TEMPER_DEVICE_INLINE Result(const AttentionParams& p, const QuerySet& set, int query, float2 stats)
+      : p_(p), row_(set.row(query)), start_(set.head(query) * p.values.head_size) {
+    const float sink = p.sinks == nullptr ? 0 : power_of_two(p.sinks[set.head(query)] * kLog2E - finite_pivot(stats.x));
+    scale_ = stats.y == 0 ? 0 : __frcp_rn(stats.y + sink);
+  }
+
+  // Of a float2 or float4.
+  template <class Vector>
+  TEMPER_DEVICE_INLINE void put(int column, Vector gathered) const {
+    float values[sizeof(Vector) / 4];
+    memcpy(values, &gathered, sizeof(Vector));
+#pragma unroll
+    for (float& value : values) value *= scale_;
+    if (p_.gates.data != nullptr) {
+#pragma unroll
+      for (int i = 0; i < sizeof(Vector) / 4; ++i) {
+        const float gate = load(p_.gates, row_, 2 * start_ + p_.values.head_size + column + i);
+        values[i] = __fdividef(values[i], 1 + power_of_two(-kLog2E * gate));
+      }
+    }
+    memcpy(&gathered, values, sizeof(Vector));
+    store(p_.out, row_, start_ + column, gathered);
+  }
+
+ private:
+  static constexpr float kLog2E = 1.4426950408889634F;
+
+  const AttentionParams& p_;
+  int row_;
+  int start_;
+  float scale_;
+};
 
 }  // namespace temper::cuda

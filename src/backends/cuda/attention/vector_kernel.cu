@@ -3,58 +3,63 @@
 // A block owns one split of one KV head's pages, for one or more tiles of queries: all of the group's heads and all
 // drafted rows, so that the cache is read once. Slabs come to shared memory as they are stored, and are decoded in
 // registers. Four warps share a tile, each with a softmax of its own over one quarter of every page. They merge in
-// order, and so do the splits.
+// order, and so do the splits. Queries stay in shared memory, which leaves registers for 16 warps a multiprocessor.
 //
 // Without wgmma, prompts run here too: with one split, and one warp to a tile.
 
-#include "backends/cuda/attention/merge.cuh"
-#include "backends/cuda/attention/slab.cuh"
-#include "backends/cuda/device/async_copy.cuh"
+#include "backends/cuda/attention/rope.cuh"
+#include "backends/cuda/attention/walk.cuh"
 
 namespace temper::cuda {
 namespace {
 
 constexpr int kStepKeys = 16;
 
+// Orders this thread's writes to global memory before what the copy engine reads there.
+TEMPER_DEVICE_INLINE void fence_global_for_async() {
+#if TEMPER_HOPPER
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+#endif
+}
+
 // A warp's tile of queries, and what it has gathered for them.
-template <int kSize>
+template <int kKeySize, int kValueSize>
 struct QueryTile {
-  TEMPER_DEVICE_INLINE QueryTile(const AttentionParams& p, const QuerySet& set, int first) : softmax(set, first) {
-    load_queries(queries, p, set, first);
-  }
+  TEMPER_DEVICE_INLINE QueryTile(const QuerySet& set, int first, const QueryPlanes<kQueryTile, kKeySize>& planes)
+      : own_row(shared_address(&planes.rows[lane_index() / 16][lane_index() % 16])), softmax(set, first) {}
 
   // Takes in the 16 keys from `first` of a page whose slabs are in shared memory.
-  TEMPER_DEVICE_INLINE void attend(const AttentionParams& p, const std::byte* slabs, int page_start, int first,
-                                   int kv_length) {
+  TEMPER_DEVICE_INLINE void attend(const SplitParams& params, const std::byte* stage, int page_start, int first) {
+    const AttentionParams& p = params.attention;
     float scores[8] = {};
     visit_cache_type(p.keys.dtype, [&](auto type) {
-      const SlabReader<type()> reader(slabs, p.keys.head_size);
+      const SlabReader<type()> reader(stage, kKeySize);
 #pragma unroll
-      for (int block = 0; block < kSize / kBlockElements; ++block) {
-        uint32_t keys[2][4];
-        reader.template load_fragments<false>(keys, first, block);
+      for (int chunk = 0; chunk < kKeySize / kChunkElements; ++chunk) {
+        const SlabChunk keys = reader.keys(first, chunk);
 #pragma unroll
-        for (int i = 0; i < 4; ++i)
-          mma(&scores[i % 2 * 4], queries[2 * block + i / 2], keys[i % 2][i / 2 * 2], keys[i % 2][i / 2 * 2 + 1]);
+        for (int step = 0; step < 4; ++step) {
+          FragmentA queries;
+          load_matrices(queries.pairs, own_row + (8 * chunk + 2 * step) * kQueryTile * 16);
+#pragma unroll
+          for (int h = 0; h < 2; ++h)
+            mma(&scores[4 * h], queries, keys.pairs[h][2 * step], keys.pairs[h][2 * step + 1]);
+        }
       }
     });
 
     FragmentA weights[1];
     softmax.absorb(p, page_start + first, scores, weights, values);
 
-    // Cells past the sequence's end may hold NaN, which a weight of zero would not remove.
-    const int live = kv_length - (page_start + first) - 2 * quad_lane();
-    const auto mask = [&](int h) { return live > 8 * h + 1 ? 0xFFFFFFFFU : live > 8 * h ? 0xFFFFU : 0U; };
-    const uint32_t masks[] = {mask(0), mask(1)};
+    const LiveCells live(softmax.latest() + 1 - (page_start + first));
     visit_cache_type(p.values.dtype, [&](auto type) {
-      const SlabReader<type()> reader(slabs + p.keys.slab_bytes, p.values.head_size);
+      const SlabReader<type()> reader(stage + params.staging.values_at, kValueSize);
 #pragma unroll
-      for (int block = 0; block < kSize / kBlockElements; ++block) {
-        uint32_t pairs[2][4];
-        reader.template load_fragments<true>(pairs, first, block);
+      for (int chunk = 0; chunk < kValueSize / kChunkElements; ++chunk) {
+        const SlabChunk loaded = reader.values(first, chunk, live);
 #pragma unroll
-        for (int j = 0; j < 4; ++j)
-          mma(&values[16 * block + 4 * j], weights[0], pairs[0][j] & masks[0], pairs[1][j] & masks[1]);
+        for (int j = 0; j < 8; ++j)
+          mma(&values[32 * chunk + 4 * j], weights[0], loaded.pairs[0][j], loaded.pairs[1][j]);
       }
     });
   }
@@ -65,165 +70,117 @@ struct QueryTile {
     for (int r = 0; r < 2; ++r) {
       const float2 stats = softmax.stats(r);
       if (8 * r + quad_index() >= count) continue;
-      auto* pairs = reinterpret_cast<float2*>(results + (8 * r + quad_index()) * vector_result_floats(kSize));
+      auto* pairs = reinterpret_cast<float2*>(results + (8 * r + quad_index()) * vector_result_floats(kValueSize));
 #pragma unroll
-      for (int i = 0; i < kSize / 8; ++i)
+      for (int i = 0; i < kValueSize / 8; ++i)
         pairs[4 * i + quad_lane()] = {values[4 * i + 2 * r], values[4 * i + 2 * r + 1]};
-      if (quad_lane() == 0) pairs[kSize / 2] = stats;
+      if (quad_lane() == 0) pairs[kValueSize / 2] = stats;
     }
   }
 
-  FragmentA queries[kSize / 16];
-  float values[kSize / 2] = {};
+  uint32_t own_row;  // Of the queries, for ldmatrix.
+  float values[kValueSize / 2] = {};
   OnlineSoftmax softmax;
 };
 
-// Brings a run of pages through a ring in shared memory. The whole block calls every member; its first warp copies.
-class PageStream {
- public:
-  TEMPER_DEVICE_INLINE PageStream(const AttentionParams& p, const QuerySet& set, Barrier* filled, int first_page,
-                                  int count)
-      : p_(p),
-        pages_(p.pages + set.sequence.first_page + first_page),
-        filled_(filled),
-        kv_head_(set.kv_head),
-        count_(count) {
-    if (threadIdx.x < p.stages) filled[threadIdx.x].init(2 * kWarpCopyArrivals);
-    fence_shared_for_async();
-    load_page_ids(0);
-    // The cache may not be read until the kernel that writes it has ended, but it can start on its way.
-    if (threadIdx.x < min(count, p.stages)) {
-      prefetch_bytes(p.keys.at(page_id_, kv_head_), p.keys.slab_bytes);
-      prefetch_bytes(p.values.at(page_id_, kv_head_), p.values.slab_bytes);
-    }
-    __syncthreads();
-  }
+// Does the RopeStore for a sequence's one row. Every block turns its own queries. A block that has the last page also
+// stores the new key and value: in the cache, and in the ring if that page was asked for too early to hold them.
+template <int kKeySize, int kValueSize>
+TEMPER_DEVICE_INLINE void start_with_rope(const VectorParams& params, const Walk& walk, PageStream& stream,
+                                          QueryPlanes<kQueryTile, kKeySize>* tiles) {
+  if (params.cache_is_settled) stream.start();
+  const int row = walk.set.sequence.first_row;
+  const int slot = params.rope.slots[row];
+  const RowRope<kKeySize> rope(params.rope, row, reinterpret_cast<float2*>(tiles));
+  __syncthreads();
 
-  TEMPER_DEVICE_INLINE void start() {
-#pragma unroll 1
-    for (int stage = 0; stage < p_.stages; ++stage) request(stage);
-  }
-
-  TEMPER_DEVICE_INLINE const std::byte* front() {
-    filled_[cursor_.stage].wait(cursor_.parity);
-    return slabs(cursor_.stage);
-  }
-
-  TEMPER_DEVICE_INLINE void pop() {
-    __syncthreads();
-    request(cursor_.stage);
-    cursor_.advance(p_.stages);
-  }
-
- private:
-  TEMPER_DEVICE_INLINE std::byte* slabs(int stage) const {
-    return dynamic_shared_memory() + stage * (p_.keys.slab_bytes + p_.values.slab_bytes);
-  }
-
-  // A lane to a page.
-  TEMPER_DEVICE_INLINE void load_page_ids(int first) {
-    if (first + lane_index() < count_) page_id_ = pages_[first + lane_index()];
-  }
-
-  TEMPER_DEVICE_INLINE void request(int stage) {
-    if (threadIdx.x >= kWarpLanes || requested_ == count_) return;
-    const int page = __shfl_sync(kAllLanes, page_id_, requested_++);
-    warp_copy<Reuse::Likely>(slabs(stage), p_.keys.at(page, kv_head_), p_.keys.slab_bytes, filled_[stage]);
-    warp_copy<Reuse::Likely>(slabs(stage) + p_.keys.slab_bytes, p_.values.at(page, kv_head_), p_.values.slab_bytes,
-                             filled_[stage]);
-    if (requested_ % kWarpLanes == 0) load_page_ids(requested_);
-  }
-
-  const AttentionParams& p_;
-  const int32_t* pages_;
-  Barrier* filled_;
-  RingCursor cursor_;
-  int kv_head_;
-  int count_;
-  int requested_ = 0;
-  int page_id_ = 0;
-};
-
-template <int kSize>
-__global__ void __maxnreg__(kSize > 128 ? 255 : 168) vector_attention(const __grid_constant__ VectorParams params) {
-  constexpr int kResultFloats = vector_result_floats(kSize);
-  __shared__ Barrier filled[kVectorMaxStages];
-  const AttentionParams& p = params.attention;
-  let_next_kernel_start();
-
-  // The longest work is dealt out first: the last queries, and the last splits.
-  const QuerySet set(p, blockIdx.z, blockIdx.x % p.keys.kv_heads);
-  const int block_queries = blockDim.x / kWarpLanes / params.key_warps * kQueryTile;
-  const int first_query = (gridDim.x - 1 - blockIdx.x) / p.keys.kv_heads * block_queries;
-  const int query_count = min(block_queries, set.count - first_query);
-  if (query_count <= 0) return leave_idle();
-
-  const int splits = params.splits;
-  int first_page = set.first_page(first_query, p.window);
-  int end_page = set.end_page(first_query + query_count - 1);
-  const int first_split = splits == 1 ? 0 : split_of_page(first_page);
-  const int split_count = splits == 1 ? 1 : split_of_page(end_page - 1) + 1 - first_split;
-  if (blockIdx.y >= split_count) return leave_idle();
-  const int split = first_split + split_count - 1 - blockIdx.y;
-  if (splits > 1) {
-    first_page = max(first_page, split_first_page(split));
-    end_page = min(end_page, split_first_page(split + 1));
-  }
-
-  PageStream stream(p, set, filled, first_page, end_page - first_page);
+  // Tasks below zero are the value and the key, and the rest are queries.
+  const int warps = blockDim.x / kWarpLanes;
+  const int first_task = warp_index() - (blockIdx.y == 0 && slot >= 0 ? 2 : 0);
+  const int first_head = walk.set.head(walk.first_query);
+  const auto kind_of = [](int task) {
+    return task >= 0 ? HeadKind::Query : task == -1 ? HeadKind::Key : HeadKind::Value;
+  };
+  const auto head_of = [&](int task) { return task >= 0 ? first_head + task : walk.set.kv_head; };
   wait_for_inputs();
-  stream.start();
+  if (!params.cache_is_settled) stream.start();
+#pragma unroll 1
+  for (int task = first_task + warps; task < walk.query_count; task += warps)
+    rope.prefetch(kind_of(task), head_of(task));
 
-  const int warp = warp_index();
-  const int own_query = warp / params.key_warps * kQueryTile;
-  const int own_keys = kSlabPositions / params.key_warps;
-  const int own_end = own_query < query_count ? set.position(first_query + own_query + kQueryTile - 1) + 1 : 0;
-  QueryTile<kSize> tile(p, set, first_query + own_query);
 #pragma unroll 1
-  for (int page = first_page; page < end_page; ++page) {
-    const std::byte* slabs = stream.front();
-    const int first = warp % params.key_warps * own_keys;
-#pragma unroll 1
-    for (int key = first; key < first + own_keys && page * kSlabPositions + key < own_end; key += kStepKeys) {
-      tile.attend(p, slabs, page * kSlabPositions, key, set.sequence.kv_length);
+  for (int task = first_task; task < walk.query_count; task += warps) {
+    float elements[kKeySize / kBlockElements];
+    rope.load_head(kind_of(task), head_of(task), elements);
+    if (task >= 0) {
+#pragma unroll
+      for (int block = 0; block < kKeySize / kBlockElements; ++block) {
+        uint4& plane = tiles[task / kQueryTile].rows[4 * block + lane_index() / 8][task % kQueryTile];
+        reinterpret_cast<half*>(&plane)[lane_index() % 8] = to_half(elements[block]);
+      }
+      continue;
     }
+    const bool is_key = kind_of(task) == HeadKind::Key;
+    std::byte* staged = stream.back();
+    if (staged != nullptr && !is_key) staged += params.split.staging.values_at;
+    rope.store_head(kind_of(task), walk.set.kv_head, slot, elements, staged, is_key ? kKeySize : kValueSize);
+    if (staged == nullptr) fence_global_for_async();
+  }
+}
+
+template <int kKeySize, int kValueSize>
+__global__ void __maxnreg__(kValueSize > 128 ? 255 : 128)
+    vector_attention(const __grid_constant__ VectorParams params) {
+  const AttentionParams& p = params.split.attention;
+  let_next_kernel_start();
+  const int tile_count = blockDim.x / kWarpLanes / params.key_warps;
+  const Walk walk(params.split, tile_count * kQueryTile);
+  if (walk.is_idle()) return leave_idle();
+
+  auto* tiles = reinterpret_cast<QueryPlanes<kQueryTile, kKeySize>*>(dynamic_shared_memory());
+  PageStream stream(params.split, walk, reinterpret_cast<std::byte*>(tiles + tile_count));
+  const int warp = warp_index();
+  const int own_tile = warp / params.key_warps;
+  const int own_count = walk.query_count - own_tile * kQueryTile;
+  const int own_keys = kSlabPositions / params.key_warps;
+  const int own_first = warp % params.key_warps * own_keys;
+  if (params.rope.heads > 0) {
+    start_with_rope<kKeySize, kValueSize>(params, walk, stream, tiles);
+  } else {
+    stream.prefetch();
+    wait_for_inputs();
+    stream.start();
+    stage_queries(tiles, p, walk.set, walk.first_query, tile_count * kQueryTile);
+  }
+  QueryTile<kKeySize, kValueSize> tile(walk.set, walk.first_query + own_tile * kQueryTile, tiles[own_tile]);
+  __syncthreads();
+
+#pragma unroll 1
+  for (int start = walk.first_page * kSlabPositions; start < walk.end_page * kSlabPositions; start += kSlabPositions) {
+    const std::byte* stage = stream.front();
+    const int end = own_count > 0 ? min(own_first + own_keys, tile.softmax.latest() + 1 - start) : 0;
+#pragma unroll 1
+    for (int key = own_first; key < end; key += kStepKeys) tile.attend(params.split, stage, start, key);
     stream.pop();
   }
 
-  auto* results = reinterpret_cast<float*>(dynamic_shared_memory());  // [warp][query], where the ring was.
-  tile.hand_on(results + warp * kQueryTile * kResultFloats, query_count - own_query);
+  constexpr int kWarpFloats = kQueryTile * vector_result_floats(kValueSize);
+  auto* results = reinterpret_cast<float*>(dynamic_shared_memory());  // [warp][query]
+  tile.hand_on(results + warp * kWarpFloats, own_count);
   __syncthreads();
-
-  // From here a thread owns four columns of a query at a time.
-  const int column = 4 * threadIdx.x % kSize;
-  const int own_first = column < p.values.head_size ? 4 * threadIdx.x / kSize : query_count;
-  const int query_step = 4 * blockDim.x / kSize;
-  const bool merges_here = splits <= kGroupSplits;
-#pragma unroll 1
-  for (int query = own_first; query < query_count; query += query_step) {
-    const float* first =
-        results + (query / kQueryTile * params.key_warps * kQueryTile + query % kQueryTile) * kResultFloats;
-    const Partial partial = merge<4>(
-        params.key_warps,
-        [&](int i) { return *reinterpret_cast<const float2*>(first + i * kQueryTile * kResultFloats + kSize); },
-        [&](int i) { return *reinterpret_cast<const float4*>(first + i * kQueryTile * kResultFloats + column); });
-    const Piece piece(params, set, first_query + query, column);
-    merges_here&& split_count == 1 ? piece.finish(partial) : piece.store_split(split, partial);
-  }
-
-  if (!merges_here || split_count == 1) return;
-  if (!is_last_to_arrive(params.arrivals + blockIdx.z * gridDim.x + blockIdx.x, split_count)) return;
-#pragma unroll 1
-  for (int query = own_first; query < query_count; query += query_step) {
-    const Piece piece(params, set, first_query + query, column);
-    piece.finish(piece.merge_splits(first_split, split_count));
-  }
+  walk.finish<kValueSize>(params.split, [&](int query, int column) {
+    const float* first = results + query / kQueryTile * params.key_warps * kWarpFloats +
+                         query % kQueryTile * vector_result_floats(kValueSize);
+    return merge<4>(
+        params.key_warps, [&](int i) { return *reinterpret_cast<const float2*>(first + i * kWarpFloats + kValueSize); },
+        [&](int i) { return *reinterpret_cast<const float4*>(first + i * kWarpFloats + column); });
+  });
 }
 
 }  // namespace
 
-Kernel<VectorParams> vector_attention_kernel(int padded_size) {
-  return padded_size == 64 ? vector_attention<64> : padded_size == 128 ? vector_attention<128> : vector_attention<256>;
+Kernel<VectorParams> vector_attention_kernel(HeadSizes padded) {
+  return for_sizes(padded, [](auto key, auto value) { return &vector_attention<key(), value()>; });
 }
 
 }  // namespace temper::cuda

@@ -1,16 +1,17 @@
 // Attention for prompts on Hopper.
 //
 // A block owns 128 queries of one KV head and walks all of their keys. Each of two consumer warpgroups owns 64 of the
-// queries, and keeps them, its weights and its values in registers: only keys and values pass through shared memory.
-// A warpgroup issues one stage's value product and the next stage's score product together, so that the tensor cores
-// have one long run of work while the other warpgroup is in its softmax.
+// queries, and keeps its weights and its values in registers, and the queries too unless heads are wider than 192.
+// A warpgroup issues the value product of some pages and the score product of the next together, so that the tensor
+// cores have one long run of work while the other warpgroup is in its softmax. A stage holds the slabs for one such
+// run.
 //
 // A producer warpgroup fills the stages with f16 slabs. A full f16 page is one bulk copy. It decodes any other type
 // itself, and the sequence's last page too, whose unwritten cells must arrive as zeros.
 
+#include "backends/cuda/attention/products.cuh"
 #include "backends/cuda/attention/slab.cuh"
 #include "backends/cuda/attention/softmax.cuh"
-#include "backends/cuda/device/wgmma.cuh"
 
 namespace temper::cuda {
 namespace {
@@ -19,7 +20,7 @@ namespace {
 
 constexpr int kConsumerWarps = 8;
 
-template <int kSize>
+template <int kKeySize, int kValueSize>
 class FlashBlock {
  public:
   TEMPER_DEVICE_INLINE FlashBlock(const AttentionParams& p, const QuerySet& set, int first_query)
@@ -28,34 +29,37 @@ class FlashBlock {
         first_query_(first_query),
         first_page_(set.first_page(first_query, p.window)),
         end_page_(set.end_page(first_query + kFlashQueries - 1)),
-        stages_(reinterpret_cast<Stage*>(dynamic_shared_memory())),
+        stages_(reinterpret_cast<Stage*>(dynamic_shared_memory() + flash_query_bytes({kKeySize, kValueSize}))),
         filled_(reinterpret_cast<Barrier*>(stages_ + p.stages)),
         drained_(filled_ + kFlashMaxStages) {
     if (threadIdx.x < p.stages) {
       filled_[threadIdx.x].init(kWarpgroupThreads);
       drained_[threadIdx.x].init(kConsumerWarps);
     }
-    if (p.keys.head_size < kSize) {  // The padding of keys is never written, and must be finite.
+    if (p.keys.head_size < kKeySize) {  // The padding of keys is never written, and must be finite.
       auto* vectors = reinterpret_cast<uint4*>(stages_);
       for (int i = threadIdx.x; i < p.stages * sizeof(Stage) / 16; i += kFlashThreads) vectors[i] = {};
     }
     fence_shared_for_async();
+    wait_for_inputs();
+    if constexpr (!kHoldsQueries) stage_queries(query_tiles(), p, set, first_query, kFlashQueries);
     __syncthreads();
   }
 
   TEMPER_DEVICE_INLINE void produce() {
     RingCursor cursor;
 #pragma unroll 1
-    for (int first = first_page_; first < end_page_; first += kPages) {
+    for (int first = first_page_; first - kPages < end_page_; first += kPages) {
+      // Lane i is for slab i of the stage. A stage that lacks its second page repeats its first, all masked.
+      const int own_page = min(first - kPages + lane_index(), end_page_ - 1);
+      const int own_id = p_.pages[set_.sequence.first_page + max(own_page, 0)];
       Stage& stage = stages_[cursor.stage];
-      int ids[2];  // A stage that lacks its second page repeats its first, all masked.
-      for (int i = 0; i < kPages; ++i) ids[i] = p_.pages[set_.sequence.first_page + min(first + i, end_page_ - 1)];
       drained_[cursor.stage].wait(cursor.parity ^ 1);
 #pragma unroll 1
-      for (int i = 0; i < 2 * kPages; ++i) {
-        const int live = set_.sequence.kv_length - min(first + i / 2, end_page_ - 1) * kSlabPositions;
-        bring(i % 2 == 0 ? p_.keys : p_.values, i < 2 ? ids[0] : ids[1], live,
-              (i % 2 == 0 ? stage.keys : stage.values)[i / 2], filled_[cursor.stage]);
+      for (int i = first == first_page_ ? kPages : 0; i < (first < end_page_ ? 2 * kPages : kPages); ++i) {
+        const int live = set_.sequence.kv_length - __shfl_sync(kAllLanes, own_page, i) * kSlabPositions;
+        bring(i < kPages ? p_.values : p_.keys, __shfl_sync(kAllLanes, own_id, i), live,
+              i < kPages ? stage.values[i] : stage.keys[i - kPages], filled_[cursor.stage]);
       }
       filled_[cursor.stage].arrive();
       cursor.advance(p_.stages);
@@ -64,34 +68,39 @@ class FlashBlock {
 
   TEMPER_DEVICE_INLINE void consume(int warp) {
     const int own_query = first_query_ + warp * kQueryTile;
-    FragmentA queries[kSize / 16];
-    load_queries(queries, p_, set_, own_query);
+    FragmentA queries[kKeySize / 16];
+    if constexpr (kHoldsQueries) load_queries(queries, own_query);
     OnlineSoftmax softmax(set_, own_query);
-    float values[kSize / 2] = {};
+    float values[kValueSize / 2] = {};
     float scores[kPages * kSlabPositions / 2];
     FragmentA weights[kPages * kSlabPositions / 16];
 
     const auto issue_scores = [&](const Stage& stage) {
       const auto keys = SharedMatrix::of_core_matrices(stage.keys, kPlaneBytes, 128);
 #pragma unroll
-      for (int step = 0; step < kSize / 16; ++step) {
+      for (int step = 0; step < kKeySize / 16; ++step) {
 #pragma unroll
         for (int page = 0; page < kPages; ++page) {
-          wgmma<kSlabPositions>(&scores[32 * page], queries[step],
-                                keys.advanced(page * sizeof(Slab) + 2 * step * kPlaneBytes), step > 0);
+          const SharedMatrix own_keys = keys.advanced(page * sizeof(stage.keys[0]) + 2 * step * kPlaneBytes);
+          if constexpr (kHoldsQueries) {
+            wgmma<kSlabPositions>(&scores[32 * page], queries[step], own_keys, step > 0);
+          } else {
+            const auto tile = SharedMatrix::of_core_matrices(query_tiles() + warp / 4, kPlaneBytes, 128);
+            wgmma_from_shared(&scores[32 * page], tile.advanced(2 * step * kPlaneBytes), own_keys, step > 0);
+          }
         }
       }
     };
     const auto issue_values = [&](const Stage& stage) {
-      constexpr int kWidth = kSize < 128 ? kSize : 128;
+      constexpr int kWidth = kValueSize < 128 ? kValueSize : 128;
       const auto rows = SharedMatrix::of_core_matrices(stage.values, 128, kPlaneBytes);
 #pragma unroll
       for (int step = 0; step < 4 * kPages; ++step) {
 #pragma unroll
-        for (int column = 0; column < kSize; column += kWidth) {
+        for (int column = 0; column < kValueSize; column += kWidth) {
           wgmma<kWidth, Contiguous::AlongN>(
               &values[column / 2], weights[step],
-              rows.advanced(step / 4 * sizeof(Slab) + step % 4 * 256 + column / 8 * kPlaneBytes));
+              rows.advanced(step / 4 * sizeof(stage.values[0]) + step % 4 * 256 + column / 8 * kPlaneBytes));
         }
       }
     };
@@ -100,61 +109,70 @@ class FlashBlock {
       keep_in_registers(values);
       keep_in_registers(weights);
     };
-    const auto run = [&](auto issue) {
+    RingCursor cursor;
+    const auto run = [&](auto... issue) {
+      filled_[cursor.stage].wait(cursor.parity);
       settle();
       wgmma_begin();
-      issue();
+      (issue(stages_[cursor.stage]), ...);
       wgmma_commit();
       wgmma_wait<0>();
       settle();
+      if (lane_index() == 0) drained_[cursor.stage].arrive();
+      cursor.advance(p_.stages);
     };
 
-    RingCursor cursor;
-    filled_[0].wait(0);
-    run([&] { issue_scores(stages_[0]); });
+    run(issue_scores);
 #pragma unroll 1
     for (int page = first_page_;; page += kPages) {
       softmax.absorb(p_, page * kSlabPositions, scores, weights, values);
       if (page + kPages >= end_page_) break;
-      const int stage = cursor.stage;
-      cursor.advance(p_.stages);
-      filled_[cursor.stage].wait(cursor.parity);
-      run([&] {
-        issue_values(stages_[stage]);
-        issue_scores(stages_[cursor.stage]);
-      });
-      if (lane_index() == 0) drained_[stage].arrive();
+      run(issue_values, issue_scores);
     }
-    run([&] { issue_values(stages_[cursor.stage]); });
+    run(issue_values);
 
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int query = own_query + 8 * r + quad_index();
-      const int head = set_.head(query);
-      const float scale = normalizer(p_, head, softmax.stats(r));
-      const int row = set_.row(query);
+      const Result result(p_, set_, query, softmax.stats(r));
 #pragma unroll
-      for (int i = 0; i < kSize / 8; ++i) {
+      for (int i = 0; i < kValueSize / 8; ++i) {
         if (query >= set_.count || 8 * i >= p_.values.head_size) continue;
-        store(p_.out, row, head * p_.values.head_size + 8 * i + 2 * quad_lane(),
-              float2{values[4 * i + 2 * r] * scale, values[4 * i + 2 * r + 1] * scale});
+        result.put(8 * i + 2 * quad_lane(), float2{values[4 * i + 2 * r], values[4 * i + 2 * r + 1]});
       }
     }
   }
 
  private:
-  static constexpr int kPages = flash_stage_pages(kSize);
+  static constexpr int kPages = flash_stage_pages({kKeySize, kValueSize});
+  static constexpr bool kHoldsQueries = flash_query_bytes({kKeySize, kValueSize}) == 0;
 
-  using Slab = uint4[kSize / 8][kSlabPositions];
+  using Plane = uint4[kSlabPositions];
 
   struct Stage {
-    Slab keys[kPages];
-    Slab values[kPages];
+    Plane values[kPages][kValueSize / 8];
+    Plane keys[kPages][kKeySize / 8];  // Of the pages after.
   };
-  static_assert(sizeof(Stage) == flash_stage_bytes(kSize));
+  static_assert(sizeof(Stage) == flash_stage_bytes({kKeySize, kValueSize}));
+
+  static TEMPER_DEVICE_INLINE auto* query_tiles() {
+    return reinterpret_cast<QueryPlanes<kFlashQueries / 2, kKeySize>*>(dynamic_shared_memory());
+  }
+
+  TEMPER_DEVICE_INLINE void load_queries(FragmentA (&fragments)[kKeySize / 16], int first) const {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int query = first + 8 * r + quad_index();
+      const half* head = element<half>(p_.queries, set_.row(query), set_.head(query) * p_.keys.head_size);
+      const auto* pairs = reinterpret_cast<const uint32_t*>(head) + quad_lane();
+#pragma unroll
+      for (int i = 0; i < kKeySize / 8; ++i)
+        fragments[i / 2].pairs[i % 2 * 2 + r] = 8 * i < p_.keys.head_size ? pairs[4 * i] : 0;
+    }
+  }
 
   // The whole producer warpgroup brings one slab, of which `live` positions are written.
-  TEMPER_DEVICE_INLINE void bring(const Slabs& slabs, int page, int live, Slab& target, Barrier& filled) {
+  TEMPER_DEVICE_INLINE void bring(const Slabs& slabs, int page, int live, Plane* target, Barrier& filled) {
     const int thread = threadIdx.x % kWarpgroupThreads;
     const std::byte* source = slabs.at(page, set_.kv_head);
     if (slabs.dtype == DType::F16 && live >= kSlabPositions) {
@@ -190,7 +208,7 @@ class FlashBlock {
 
 #endif
 
-template <int kSize>
+template <int kKeySize, int kValueSize>
 __global__ void __launch_bounds__(kFlashThreads, 1)
     wgmma_attention([[maybe_unused]] const __grid_constant__ AttentionParams p) {
 #if TEMPER_HOPPER
@@ -198,9 +216,8 @@ __global__ void __launch_bounds__(kFlashThreads, 1)
   const QuerySet set(p, blockIdx.z, blockIdx.x % p.keys.kv_heads);
   const int first_query = (gridDim.x - 1 - blockIdx.x) / p.keys.kv_heads * kFlashQueries;  // The longest walks first.
   if (first_query >= set.count) return leave_idle();
-  FlashBlock<kSize> block(p, set, first_query);
+  FlashBlock<kKeySize, kValueSize> block(p, set, first_query);
   const int warp = warp_index();
-  wait_for_inputs();
   if (warp >= kConsumerWarps) {
     shrink_registers<40>();
     block.produce();
@@ -213,8 +230,8 @@ __global__ void __launch_bounds__(kFlashThreads, 1)
 
 }  // namespace
 
-Kernel<AttentionParams> wgmma_attention_kernel(int padded_size) {
-  return padded_size == 64 ? wgmma_attention<64> : padded_size == 128 ? wgmma_attention<128> : wgmma_attention<256>;
+Kernel<AttentionParams> wgmma_attention_kernel(HeadSizes padded) {
+  return for_sizes(padded, [](auto key, auto value) { return &wgmma_attention<key(), value()>; });
 }
 
 }  // namespace temper::cuda

@@ -1,6 +1,6 @@
 // Launches and prices the kernels that go around latent attention.
 
-#include "ops/latent.h"
+#include "backends/cuda/latent/latent.h"
 
 #include <algorithm>
 
@@ -8,6 +8,7 @@
 #include "backends/cuda/families.h"
 #include "backends/cuda/latent/params.h"
 #include "core/math.h"
+#include "ops/latent.h"
 #include "quant/codec.h"
 
 namespace temper::cuda {
@@ -45,26 +46,6 @@ void store_record(Builder& builder, const Op& op, const Config& config) {
                                    .adjacent_pairs = store.rope.pairing == RopePairing::Adjacent});
 }
 
-// These matrices are about a fiftieth of a model, so they are kept as f16 and one kernel serves every format.
-const uint16_t* as_halves(Builder& builder, const Value& matrices) {
-  const Weight& weight = builder.plan().tensor(matrices).weight;
-  if (!weight || weight->shape.elements() != matrices.shape.elements()) {
-    throw Unsupported("head_linear: on CUDA the weight must be a whole constant");
-  }
-  return reinterpret_cast<const uint16_t*>(builder.packed({weight}, WeightLayout::Halves, [&] {
-    std::vector<std::byte> halves(size_bytes(DType::F16, matrices.shape.elements()));
-    std::vector<float> row(matrices.columns());
-    for (int64_t index = 0; index < matrices.rows(); ++index) {
-      decode(weight->dtype, weight->row(index), row);
-      encode(DType::F16, row, halves.data() + size_bytes(DType::F16, index * matrices.columns()));
-    }
-    weight->release_pages(weight->bytes);
-    std::shared_ptr<DeviceBuffer> copy = DeviceBuffer::allocate(builder.shared_gpu(), std::ssize(halves));
-    copy->write(0, halves);
-    return copy;
-  }));
-}
-
 int64_t tile_groups(const HeadLinear& op) { return ceil_div(op.out.columns(), kHeadLinearWarps * kHeadLinearTile); }
 
 bool product_legal(const Op& op, const Config& /*config*/) {
@@ -98,6 +79,25 @@ void product_record(Builder& builder, const Op& op, const Config& config) {
 }
 
 }  // namespace
+
+const uint16_t* as_halves(Builder& builder, const Value& matrices) {
+  const Weight& weight = builder.plan().tensor(matrices).weight;
+  if (!weight || weight->shape.elements() != matrices.shape.elements()) {
+    throw Unsupported("head_linear: on CUDA the weight must be a whole constant");
+  }
+  return reinterpret_cast<const uint16_t*>(builder.packed({weight}, WeightLayout::Halves, [&] {
+    std::vector<std::byte> halves(size_bytes(DType::F16, matrices.shape.elements()));
+    std::vector<float> row(matrices.columns());
+    for (int64_t index = 0; index < matrices.rows(); ++index) {
+      decode(weight->dtype, weight->row(index), row);
+      encode(DType::F16, row, halves.data() + size_bytes(DType::F16, index * matrices.columns()));
+    }
+    weight->release_pages(weight->bytes);
+    std::shared_ptr<DeviceBuffer> copy = DeviceBuffer::allocate(builder.shared_gpu(), std::ssize(halves));
+    copy->write(0, halves);
+    return copy;
+  }));
+}
 
 void add_latent(Kernels& kernels, const Gpu& gpu) {
   kernels.add({.op = LatentStore::kName,

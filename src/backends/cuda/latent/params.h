@@ -51,23 +51,37 @@ struct HeadLinearParams {
 Kernel<HeadLinearParams> head_linear_kernel(int inputs);
 
 constexpr int kLatentWarps = 8;
-constexpr int kLatentMaxStages = 2;
 
-// What a block's warps pass one another for each page. Rows are padded against bank conflicts.
+// What lies before the stages of latent attention, in shared memory.
 template <int kQueries>
-struct alignas(128) LatentExchange {
-  float scores[2][kQueries][kSlabPositions + 8];   // Over each half of an entry.
-  uint16_t weights[kQueries][kSlabPositions + 8];  // f16
-  float factors[kQueries];                         // Bring what a query has gathered to its new maximum.
-  float2 stats[kQueries];                          // After the last page.
+struct alignas(128) LatentShared {
+  QueryPlanes<kQueries, kEntrySize> queries;
+  uint4 weights[kQueries / 8][kSlabPositions];  // f16, for one page: each key's, for eight queries.
+  float largest[kQueries][4];                   // Exponent, in each quarter of the page.
+  float factors[kQueries];                      // Bring what a query has gathered to its new pivot.
 };
 
-// It lies before the stages.
-constexpr int latent_exchange_bytes(int queries) {
-  return queries == 16 ? sizeof(LatentExchange<16>) : sizeof(LatentExchange<32>);
-}
+constexpr int latent_shared_bytes(int queries) { return queries / 16 * sizeof(LatentShared<16>); }
 
-// Grid: blocks of 16 or 32 queries, by splits, by sequences. Several splits need merge_splits_kernel().
-Kernel<VectorParams> latent_attention_kernel(int queries);
+// A query's values, four sums of weights, its pivot, and padding against bank conflicts.
+constexpr int kLatentResultFloats = kLatentSize + 12;
+
+// Blocks take 16, 32 or, with wgmma, 64 queries.
+Kernel<SplitParams> latent_attention_kernel(int queries, bool wgmma);
+
+constexpr int kExpandedSize = 128;  // Of a head's value, and of its key before the shared one.
+
+// Grid: shares of a sequence's pages, by the keys and then the values of each head, by sequences.
+struct ExpandParams {
+  AttentionParams attention;  // Its keys, sequences, pages and stages.
+  Staging staging;
+  const uint16_t* key_weights;    // f16 [heads][kLatentSize][kExpandedSize]
+  const uint16_t* value_weights;  // f16 [heads][kExpandedSize][kLatentSize]
+  // f16. A page's results go to the page that is numbered as its entry in the page table.
+  Slabs keys;
+  Slabs values;
+};
+
+Kernel<ExpandParams> expand_latents_kernel();
 
 }  // namespace temper::cuda

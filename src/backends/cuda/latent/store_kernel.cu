@@ -49,7 +49,8 @@ __global__ void __launch_bounds__(kLatentStoreThreads) latent_store(const __grid
     float value = turned(p.entries, thread, thread - kLatentSize);
     const float squares = block_reduce(has_gain ? value * value : 0.0F, 0.0F, Sum{});
     if (has_gain) value *= rsqrtf(squares / kLatentSize + p.epsilon) * gain;
-    store_block(p.slabs, p.slabs.at(slot / kSlabPositions, 0), slot % kSlabPositions, thread / kBlockElements, value);
+    EncodedBlock(p.slabs.dtype, value)
+        .store(p.slabs.at(slot / kSlabPositions, 0), kEntrySize, slot % kSlabPositions, thread / kBlockElements);
   }
 }
 
