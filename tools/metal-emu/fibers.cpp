@@ -17,7 +17,7 @@ EmuThread emu_thread;
 
 // Saves the registers that a call preserves, and returns on another stack. Kernels switch every few
 // nanoseconds, so this does less than a library's switch: it leaves the signal mask and the rounding mode alone, and
-// ends in a return that the processor predicts, since all lanes call from the same place.
+// ends in a jump. The next lane resumes at the wait before this one, so the processor would mispredict a return.
 extern "C" void emu_switch(void** save, void* resume);
 asm(R"(
   .pushsection .text
@@ -27,7 +27,7 @@ emu_switch:
   mov %rsp, (%rdi)
   mov %rsi, %rsp
   pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
-  ret
+  pop %rax; jmp *%rax
   .popsection
 )");
 
