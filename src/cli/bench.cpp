@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "cli/bench_drafts.h"
 #include "cli/command.h"
-#include "cli/engine_flags.h"
 #include "core/log.h"
 #include "engine/benchmark.h"
 
 namespace temper {
 namespace {
+
+constexpr KvTypes kNoKvTypes{DType::I32, DType::I32};  // Until -ctk or -ctv is given.
 
 constexpr std::string_view kTableHead =
     "| prompt | generated |  depth | sequences |   -ub |                tokens/s | of the limit |\n"
@@ -50,10 +52,11 @@ class BenchCommand final : public Command {
  public:
   void declare(Flags& flags) override {
     constexpr double kMostTokens = 1 << 24;
-    flags_.declare(flags);
+    flags_.options.kv_types = kNoKvTypes;
+    drafting_.declare(flags);
     flags.add("-p,--n-prompt", prompts_, "Prompt lengths; 0 for no such row").range(0, kMostTokens);
     flags.add("-n,--n-gen", generations_, "Numbers of tokens to generate; 0 for no such row").range(0, kMostTokens);
-    flags.add("-d,--n-depth", depths_, "Tokens already in each sequence's cache").range(0, kMostTokens);
+    flags.add("-d,--n-depth", depths_, "Tokens already in each sequence's cache (default: 0)").range(0, kMostTokens);
     flags.add("-npl,--n-parallel", parallels_, "Numbers of sequences that run together").range(1, 4096);
     flags.add("-ub,--ubatch-size", chunks_, "Prompt tokens in one run; 0 is 4096 on a GPU and 512 on the CPU")
         .range(0, kMaxChunkRows);
@@ -61,9 +64,15 @@ class BenchCommand final : public Command {
     flags.add("-r,--repetitions", repetitions_, "Timed repetitions of each row").range(1, 100000);
     flags.add("--no-warmup", skip_warm_up_, "Leave out the untimed repetition");
     flags.add("-o,--output", format_, "The format").one_of({"md", "json"});
+    flags.add("-f,--file", draft_bench_.prompt_path, "With a drafter: the text that is continued").shown_as("FILE");
+    flags.add("--temp,--temperature", draft_bench_.temperature, "With a drafter: the temperature");
   }
 
   int run() override {
+    const bool kv_types_given = settle_kv_types();
+    if (drafting_.speculation() != Speculation::None) return measure_drafts(kv_types_given);
+    if (draft_bench_.prompt_path) throw UsageError("-f is for measuring a drafter: give -md or --spec-type");
+    if (depths_.empty()) depths_ = {0};
     const LoadedModel loaded = flags_.load(WithTokenizer::No);
     Backend& backend = *loaded.device.backend;
     std::vector<Row> rows = plan_rows(loaded);
@@ -90,6 +99,35 @@ class BenchCommand final : public Command {
   }
 
  private:
+  // Gives the default to those that were left out, and returns whether any was given.
+  bool settle_kv_types() {
+    auto& [keys, values] = flags_.options.kv_types;
+    const bool given = keys != kNoKvTypes.keys || values != kNoKvTypes.values;
+    if (keys == kNoKvTypes.keys) keys = KvTypes{}.keys;
+    if (values == kNoKvTypes.values) values = KvTypes{}.values;
+    return given;
+  }
+
+  int measure_drafts(bool kv_types_given) {
+    DraftBench bench = draft_bench_;
+    bench.kv_types = {flags_.options.kv_types};
+    if (!kv_types_given) bench.kv_types.push_back({DType::Q4_0, DType::Q4_0});
+    for (const int depth : depths_.empty() ? std::vector{2048, 4096, 16384, 32768} : depths_) {
+      for (const int sequences : parallels_) {
+        for (const int tokens : generations_) {
+          if (tokens > 0) bench.tasks.push_back({RowKind::Decode, tokens, depth, sequences});
+        }
+      }
+    }
+    if (bench.tasks.empty()) throw UsageError("there is nothing to draft: -n is 0");
+    bench.repetitions = repetitions_;
+    bench.warm_up = !skip_warm_up_;
+    bench.json = format_ == "json";
+    flags_.options.chunk_rows = chunks_.back();
+    run_draft_bench(drafting_, std::move(bench));
+    return 0;
+  }
+
   // Fits every row before any runs, so that one which is too large is refused at once.
   std::vector<Row> plan_rows(const LoadedModel& loaded) const {
     std::vector<Row> rows;
@@ -125,10 +163,12 @@ class BenchCommand final : public Command {
              format_bytes(device.memory_bytes - least_free), format_bytes(device.memory_bytes - free_before));
   }
 
-  EngineFlags flags_;
+  GeneratorFlags drafting_;
+  EngineFlags& flags_ = drafting_.engine;
+  DraftBench draft_bench_;
   std::vector<int> prompts_{512};
   std::vector<int> generations_{128};
-  std::vector<int> depths_{0};
+  std::vector<int> depths_;
   std::vector<int> parallels_{1};
   std::vector<int> chunks_{0};
   int repetitions_ = 5;

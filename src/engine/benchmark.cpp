@@ -21,7 +21,6 @@ class Trial {
     for (int64_t i = 0; i < task.sequences; ++i) {
       Sequence& sequence = sequences_.emplace_back(engine.new_sequence());
       const std::span<const Token> text = std::span(text_).subspan(i * length_, length_);
-      if (task.depth > 0) engine.step({&sequence, text.first(task.depth), RowKind::Prompt});
       latest_[i] = text[task.depth];
       const std::span<const Token> fed = decodes() ? std::span(&latest_[i], 1) : text.subspan(task.depth);
       entries_.push_back({.sequence = &sequence, .tokens = fed, .kind = task.kind, .sampler = &sampler_});
@@ -29,7 +28,7 @@ class Trial {
   }
 
   double tokens_per_second() {
-    for (Sequence& sequence : sequences_) sequence.truncate(workload_.depth);
+    go_to_depth();
     const auto start = std::chrono::steady_clock::now();
     for (int64_t steps = decodes() ? workload_.tokens : 1; steps > 0; --steps) {
       std::ranges::copy(engine_.step(entries_), latest_.begin());
@@ -40,6 +39,16 @@ class Trial {
 
  private:
   bool decodes() const { return workload_.kind == RowKind::Decode; }
+
+  // A recurrent sequence cannot be cut back, and is filled again.
+  void go_to_depth() {
+    for (int64_t i = 0; i < workload_.sequences; ++i) {
+      Sequence& sequence = sequences_[i];
+      sequence.truncate(workload_.depth);
+      const auto missing = std::span(text_).subspan(i * length_, workload_.depth).subspan(sequence.length());
+      if (!missing.empty()) engine_.step({&sequence, missing, RowKind::Prompt});
+    }
+  }
 
   Engine& engine_;
   BenchTask workload_;
@@ -53,15 +62,20 @@ class Trial {
 
 }  // namespace
 
+Speed summarize(std::span<const double> speeds) {
+  const auto count = static_cast<double>(speeds.size());
+  const double mean = std::accumulate(speeds.begin(), speeds.end(), 0.0) / count;
+  double squares = 0;
+  for (const double speed : speeds) squares += (speed - mean) * (speed - mean);
+  return {.mean = mean, .deviation = std::sqrt(squares / std::max(count - 1, 1.0))};
+}
+
 Speed measure_speed(Engine& engine, const BenchTask& task, int repetitions, bool warm_up) {
   Trial trial(engine, task);
   if (warm_up) trial.tokens_per_second();
   std::vector<double> speeds(repetitions);
   for (double& speed : speeds) speed = trial.tokens_per_second();
-  const double mean = std::accumulate(speeds.begin(), speeds.end(), 0.0) / repetitions;
-  double squares = 0;
-  for (const double speed : speeds) squares += (speed - mean) * (speed - mean);
-  return {.mean = mean, .deviation = std::sqrt(squares / std::max(repetitions - 1, 1))};
+  return summarize(speeds);
 }
 
 double speed_limit(const Engine& engine, const BenchTask& task, const Limits& limits) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "engine/engine.h"
@@ -20,6 +21,8 @@ struct Speed {
   double mean = 0;  // Tokens a second, over all sequences.
   double deviation = 0;
 };
+
+Speed summarize(std::span<const double> speeds);
 
 // Fills the cache to its depth by a real prefill of random tokens. The warm-up is one whole untimed repetition, so
 // that every plan has been compiled and every page committed. Tokens are drawn with the default sampling options.
