@@ -136,6 +136,7 @@ class BenchCommand final : public Command {
       EngineOptions options = flags_.options;
       options.context = task.context();
       options.chunk_rows = chunk_rows;
+      options.states = task.sequences;
       rows.push_back({task, loaded.fit(options)});
     };
     for (const int depth : depths_) {

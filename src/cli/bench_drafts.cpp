@@ -1,6 +1,7 @@
 #include "cli/bench_drafts.h"
 
 #include <algorithm>
+#include <cctype>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
@@ -27,7 +28,10 @@ struct Row {
 
   std::string kv_name() const {
     const auto [keys, values] = options.kv_types;
-    return keys == values ? std::string(name_of(keys)) : fmt::format("{}/{}", name_of(keys), name_of(values));
+    std::string name =
+        keys == values ? std::string(name_of(keys)) : fmt::format("{}/{}", name_of(keys), name_of(values));
+    for (char& letter : name) letter = static_cast<char>(std::tolower(letter));  // As the flags spell it.
+    return name;
   }
 
   std::string markdown() const {

@@ -10,15 +10,22 @@
 namespace temper {
 namespace {
 
-void step_once(Engine& engine, RowKind kind) {
-  const Token token = 0;
+// A recurrent model's states are large, so it keeps fewer sequences for their prefixes than one with only pages may.
+int64_t states_for(const GeneratorOptions& options) {
+  const int64_t cached = std::min(options.cached_sequences, options.sequences + 8);
+  return options.sequences + (cached > 0 ? cached + 1 : 0);
+}
+
+void step_once(Engine& engine, RowKind kind, int64_t rows = 1) {
+  const std::vector<Token> tokens(rows);
   Sequence scratch = engine.new_sequence();
-  engine.step({.sequence = &scratch, .tokens = {&token, 1}, .kind = kind});
+  engine.step({.sequence = &scratch, .tokens = tokens, .kind = kind});
 }
 
 }  // namespace
 
 EngineOptions LoadedModels::fit(EngineOptions engine_options) const {
+  engine_options.states = states_for(options);
   if (!draft) return target.fit(std::move(engine_options));
   Model both = target.model;
   both.blocks.insert(both.blocks.end(), draft->blocks.begin(), draft->blocks.end());
@@ -59,7 +66,9 @@ Speculation GeneratorFlags::speculation() const {
 
 LoadedModels GeneratorFlags::load(WithTokenizer tokenizer) const {
   const Speculation chosen = speculation();
-  LoadedModels loaded{.target = engine.load(tokenizer),
+  EngineFlags target = engine;
+  target.options.states = states_for(options);
+  LoadedModels loaded{.target = target.load(tokenizer),
                       .speculation = chosen,
                       .draft_name = spec_type.value_or("none"),
                       .options = options};
@@ -77,7 +86,8 @@ LoadedModels GeneratorFlags::load(WithTokenizer tokenizer) const {
 Runner::Runner(const LoadedModels& loaded, const EngineOptions& fitted, const Tokenizer* tokenizer)
     : engine_(loaded.target.start(fitted)),
       drafter_(start_drafter(loaded)),
-      generator_(engine_, tokenizer, drafter_.get(), loaded.options) {}
+      generator_(engine_, tokenizer, drafter_.get(), loaded.options),
+      on_gpu_(loaded.options.overlap) {}
 
 std::unique_ptr<Drafter> Runner::start_drafter(const LoadedModels& loaded) {
   const int64_t vocabulary = engine_.model().vocabulary();
@@ -86,14 +96,18 @@ std::unique_ptr<Drafter> Runner::start_drafter(const LoadedModels& loaded) {
   EngineOptions options = engine_.options();
   options.adapters = {};
   draft_engine_.emplace(*loaded.draft, *loaded.target.device.backend, *loaded.target.device.selector, options);
-  return std::make_unique<ModelDrafter>(*draft_engine_, vocabulary, loaded.options.cached_sequences);
+  return std::make_unique<ModelDrafter>(*draft_engine_, vocabulary, loaded.options.sequences,
+                                        loaded.options.cached_sequences);
 }
 
 void Runner::warm_up() {
   step_once(engine_, RowKind::Decode);
   if (!draft_engine_) return;
   step_once(*draft_engine_, RowKind::Decode);
-  step_once(*draft_engine_, RowKind::Prompt);
+  // Where compiling a plan takes longer than running it, that would be taken for the cost of catching up.
+  for (int64_t rows = 4; on_gpu_ && rows <= std::min<int64_t>(128, context()); rows *= 2) {
+    step_once(*draft_engine_, RowKind::Prompt, rows);
+  }
 }
 
 }  // namespace temper

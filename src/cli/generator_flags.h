@@ -53,6 +53,7 @@ class Runner {
   std::optional<Engine> draft_engine_;
   std::unique_ptr<Drafter> drafter_;
   Generator generator_;
+  bool on_gpu_;
 };
 
 }  // namespace temper

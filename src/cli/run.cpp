@@ -14,6 +14,7 @@ namespace temper {
 namespace {
 
 constexpr std::string_view kDefaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
+constexpr int64_t kChatCheckpoints = 4;
 
 std::atomic<bool> interrupted = false;
 
@@ -62,7 +63,7 @@ class RunCommand final : public Command {
     if (raw_ && system_prompt_) throw UsageError("--raw has no system message: leave out -sys");
     if (prompt_path_) prompt_ = read_prompt_file(*prompt_path_);
     if (!flags_.engine.model.given()) flags_.engine.model.repository = kDefaultModel;
-    if (prompt_) flags_.options.cached_sequences = 0;
+    flags_.options.cached_sequences = prompt_ ? 0 : kChatCheckpoints;
 
     const LoadedModels loaded = flags_.load(WithTokenizer::Yes);
     const EngineOptions fitted = loaded.fit(flags_.engine.options);

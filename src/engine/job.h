@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -41,9 +42,10 @@ struct Job {
   // Set by the scheduler.
   std::optional<Sequence> sequence;
   int64_t prompt_length = 0;
-  int64_t reused = -1;          // Tokens of the prompt that were already in the cache. Negative until it has run.
-  const Job* leader = nullptr;  // An earlier job whose first `shared` tokens it waits for.
+  int64_t reused = -1;    // Tokens of the prompt that were already in the cache. Negative until it has run.
+  Job* leader = nullptr;  // An earlier job whose first `shared` tokens it waits for.
   int64_t shared = 0;
+  std::set<int64_t> checkpoints;  // Where a recurrent model's state is to be kept for other prompts.
   int64_t drafted = 0;
   int64_t accepted = 0;
 

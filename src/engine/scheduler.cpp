@@ -15,27 +15,48 @@ int64_t pages_wanted(const Job& job, int64_t drafts = 0) {
   return job.sequence->pages_to_append(job.pending() + drafts);
 }
 
+int64_t page_start(int64_t position) { return position / kPageTokens * kPageTokens; }
+
+// Where later prompts are likely to leave this one, of which the first `seen` tokens have been seen before.
+void add_checkpoints(Job& job, int64_t seen) {
+  constexpr int64_t kRewrittenTail = 8;  // A chat template changes the start of a reply in the next turn.
+  constexpr int64_t kWorthARun = 512;
+  const auto add = [&](int64_t position) { job.checkpoints.insert(page_start(position)); };
+  add(seen);
+  const auto first_message_end = std::ranges::find_first_of(job.prompt(), job.end_tokens);
+  if (first_message_end != job.prompt().end()) add(first_message_end - job.prompt().begin());
+  const int64_t end = job.prompt_length - kRewrittenTail;
+  add(end);
+  for (int64_t back = 2 * kPageTokens; end - back >= job.cached() + kWorthARun; back *= 8) add(end - back);
+}
+
 }  // namespace
+
+Scheduler::Scheduler(PageAllocator& pages, const Limits& limits)
+    : pages_(pages), limits_(limits), cache_(pages, limits.cached_sequences, limits.sequences) {
+  limits_.sequences = std::min(limits.sequences, pages.free_states());
+}
 
 void Scheduler::submit(Job& job) {
   job.prompt_length = std::ssize(job.tokens);
   require(job.prompt_length > 0, "the prompt is empty");
   require_prompt_fits(job.prompt_length, limits_.context);
   if (job.max_tokens == 0) job.finish = Finish::Length;
-  if (job.reuse_prefix && limits_.cached_sequences > 0) choose_leader(job);
+  if (job.reuse_prefix && cache_.enabled()) choose_leader(job);
   jobs_.push_back(&job);
 }
 
 // Pages that an earlier job is about to fill are waited for, and not computed twice.
 void Scheduler::choose_leader(Job& job) const {
-  for (const Job* earlier : jobs_) {
+  for (Job* earlier : jobs_) {
     if (earlier == &job) break;
     if (!earlier->in_prompt() || earlier->adapters != job.adapters) continue;
-    const int64_t shared = common_prefix(reusable(job), earlier->prompt()) / kPageTokens * kPageTokens;
+    const int64_t shared = page_start(common_prefix(reusable(job), earlier->prompt()));
     if (shared <= std::max(job.shared, earlier->cached())) continue;
     job.leader = earlier;
     job.shared = shared;
   }
+  if (job.leader != nullptr) job.leader->checkpoints.insert(job.shared);
 }
 
 void Scheduler::retire(Job& job) {
@@ -81,7 +102,16 @@ std::span<Job* const> Scheduler::plan() {
 }
 
 void Scheduler::find_sequence(Job& job) {
+  const bool keeps_states = pages_.recurrent() && cache_.enabled();
+  const int64_t seen = keeps_states ? cache_.match(reusable(job), job.adapters).seen : 0;
   job.sequence.emplace(job.reuse_prefix ? cache_.take(reusable(job), job.adapters) : Sequence(pages_, job.adapters));
+  if (keeps_states) add_checkpoints(job, seen);
+}
+
+// The furthest that one step may take its prompt.
+int64_t Scheduler::next_stop(const Job& job) const {
+  const auto checkpoint = job.checkpoints.upper_bound(job.cached());
+  return pages_.recurrent() && checkpoint != job.checkpoints.end() ? *checkpoint : job.prompt_length;
 }
 
 bool Scheduler::make_room(size_t job, int64_t pages) {
@@ -104,7 +134,7 @@ void Scheduler::share_prompt_rows() {
   Job* long_job = nullptr;
   for (Job* job : running_) {
     if (!job->in_prompt()) continue;
-    if (const int64_t left = job->prompt_length - job->cached(); left <= room) {
+    if (const int64_t left = next_stop(*job) - job->cached(); left <= room) {
       job->rows = left;
     } else if (long_job == nullptr) {
       long_job = job;
@@ -150,7 +180,9 @@ void Scheduler::accept(std::span<const Token> drawn) {
   for (size_t i = 0; i < running_.size(); ++i) {
     Job& job = *running_[i];
     const StepEntry& entry = entries_[i];
-    if (entry.kind == RowKind::Prompt) cache_.keep(job.sequence->fork(job.cached()), job.prompt_length);
+    if (entry.kind == RowKind::Prompt && (!pages_.recurrent() || job.checkpoints.contains(job.cached()))) {
+      cache_.keep_fork(*job.sequence);
+    }
     if (entry.outputs > 0) add_tokens(job, drawn.first(entry.outputs));
     drawn = drawn.subspan(entry.outputs);
   }

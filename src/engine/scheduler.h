@@ -23,8 +23,7 @@ class Scheduler {
     int64_t cached_sequences = 0;  // Kept for their prefixes.
   };
 
-  Scheduler(PageAllocator& pages, const Limits& limits)
-      : pages_(pages), limits_(limits), cache_(pages, limits.cached_sequences) {}
+  Scheduler(PageAllocator& pages, const Limits& limits);
 
   // The job must stay in place until it is retired. Throws for a prompt that is empty or too long.
   void submit(Job& job);
@@ -44,6 +43,7 @@ class Scheduler {
  private:
   void choose_leader(Job& job) const;
   void find_sequence(Job& job);
+  int64_t next_stop(const Job& job) const;
   bool make_room(size_t job, int64_t pages);
   void share_prompt_rows();
   void offer_draft_room(int64_t promised_pages);

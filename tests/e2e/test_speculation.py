@@ -123,7 +123,7 @@ def test_another_vocabulary_is_refused(temper, command, with_vocabulary):
 def test_a_damaged_draft_is_refused(temper, command, synth_model, tmp_path):
     model = synth_model("tiny-llama", "Q8_0")
     damaged = {
-        "cut short": model.read_bytes()[:-1000],
+        "truncated": model.read_bytes()[:-1000],
         "Git LFS": b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 123\n",
         "HTML": b"<!DOCTYPE html>\n<html><body>Not found</body></html>\n",
     }

@@ -57,8 +57,8 @@ double gain(const Machine& machine, const std::function<double(int token)>& acce
       if (bids[i].count == 0 && machine.backlog > 0) ++backlogs[i];
     }
     const double reading = read > 0 ? machine.draft + static_cast<double>(read) * machine.backlog : 0;
-    if (read > 0) policy.add_backlog_time(read, as_measured(reading));
     if (longest > 0) policy.add_draft_time(longest, as_measured(longest * machine.draft));
+    if (read > 0) policy.add_backlog_time(read, as_measured(reading));
     policy.add_step_time(rows, as_measured(machine.step(rows)) + (compiled.insert(rows).second ? 10 : 0));
     total += reading + longest * machine.draft + machine.step(rows);
     for (const Bid& bid : bids) {
@@ -105,8 +105,14 @@ TEST(DraftPolicy, ComesNearTheBestFixedLength) {
 
 TEST(DraftPolicy, ComesBackWhenDraftsTurnGood) {
   const auto late = [](int token) { return token < 300 ? 0 : 0.9; };
-  EXPECT_GT(gain(kMachines[2], late, 2000), 1.3);
+  EXPECT_GT(gain(kMachines[1], late, 2000), 1.8);
   EXPECT_GT(gain(kMachines[4], late, 2000), 1.3);
+}
+
+TEST(DraftPolicy, OutlastsABadPassageWhenCatchingUpIsDear) {
+  EXPECT_GT(gain(
+                kMachines[5], [](int token) { return token > 200 && token < 300 ? 0 : 0.9; }, 2000),
+            1.3);
 }
 
 TEST(DraftPolicy, KeepsToTheBounds) {

@@ -11,10 +11,16 @@ constexpr double kPriorWeight = 4;      // How many outcomes a prior counts for.
 constexpr double kOwnMemory = 0.95;     // What is left of a job's record after each outcome.
 constexpr double kCommonMemory = 0.99;  // The same for that of all jobs, which is each job's prior.
 constexpr double kLeastGain = 1.03;     // Less is within the error of the estimates.
-constexpr double kProbeShare = 0.015;   // Of the time, for drafts that are not expected to pay.
+constexpr double kSureGain = 1.2;       // Below it, a plain step is slipped in now and then, to compare with.
+constexpr int kStepsBetweenPlain = 32;
 
-double toward(double average, double sample, double share) {
-  return average + share * (std::clamp(sample, average / 2, average * 1.5) - average);
+// Shares of the time for drafts that are not expected to pay: in any case, and out of what earlier ones have saved.
+constexpr double kProbeShare = 0.015;
+constexpr double kEarnedProbeShare = 0.1;
+constexpr double kMostSavedSteps = 32;
+
+double toward(double average, double sample) {
+  return average + 0.25 * (std::clamp(sample, average * 0.8, average * 1.2) - average);
 }
 
 size_t grade(int run) { return std::bit_width(static_cast<unsigned>(std::min(run, 8))); }
@@ -23,7 +29,7 @@ size_t grade(int run) { return std::bit_width(static_cast<unsigned>(std::min(run
 
 void Timing::add(double seconds) {
   if (settled()) {
-    seconds_ = toward(seconds_, seconds, 0.2);
+    seconds_ = toward(seconds_, seconds);
   } else {
     seconds_ = samples_++ == 0 ? seconds : std::min(seconds_, seconds);
   }
@@ -33,7 +39,7 @@ void StepCosts::add(int rows, double seconds) {
   if (rows > kMaxRunDecodeRows) return;
   Timing& timing = by_rows_[rows];
   if (timing.settled() && rows == last_rows_) {
-    factor_ = toward(factor_, seconds / timing.seconds(), 0.3);
+    factor_ = toward(factor_, seconds / timing.seconds());
   } else {
     timing.add(seconds / factor_);
   }
@@ -53,7 +59,9 @@ int StepCosts::estimate(int rows, Table& table) const {
     known = width;
   }
   const int widest = std::min(2 * known, kMaxRunDecodeRows);
-  draw_line(known, widest, known == rows ? 0 : std::max(table[known] - table[rows], 0.0) / (known - rows));
+  // A device that pads rows has steps in its costs, so the slope so far may be much too steep.
+  const double slope = known == rows ? 0 : (table[known] - table[rows]) / (known - rows);
+  draw_line(known, widest, std::clamp(slope, 0.0, 0.3 * table[known] / known));
   // No step is quicker for having more rows, whatever the noise says.
   for (int width = rows + 1; width <= widest; ++width) table[width] = std::max(table[width], table[rows]);
   return widest;
@@ -79,7 +87,7 @@ double DraftPolicy::backlog_seconds(const Bid& bid) const {
   return draft_step_.seconds() + static_cast<double>(bid.offer.backlog) * backlog_seconds_ / backlog_tokens_;
 }
 
-// Adds one draft at a time, always the likeliest to be kept, and then goes back to where the speed was highest.
+// Adds one draft at a time, always the one most worth its time, and then goes back to where the speed was highest.
 void DraftPolicy::choose(int rows, std::span<Bid> bids) {
   const int plain_rows = rows;
   int longest = 0;
@@ -102,15 +110,20 @@ void DraftPolicy::choose(int rows, std::span<Bid> bids) {
       next[i] *= chance(bids[i], place);
     }
   }
-  double best_speed = kLeastGain * tokens / (table[rows] + longest * draft_step_.seconds());
+  const double least_speed = tokens / (table[rows] + longest * draft_step_.seconds());
+  double best_speed = kLeastGain * least_speed;
   int best_width = rows;
   double backlogs = 0;
   std::array<Bid*, kMaxRunDecodeRows + 1> added;  // By the width that it made.
+  // The sequences draft side by side, so only a draft that is longer than all others takes the drafter a step more.
+  const double row_seconds = (table[widest] - table[rows]) / (widest - rows) + table[rows] / 1000;
+  const double lengthening = row_seconds / (row_seconds + draft_step_.seconds());
+  const auto worth = [&](size_t i) { return bids[i].count == longest ? next[i] * lengthening : next[i]; };
   int width = rows;
   while (width < widest) {
     size_t pick = bids.size();
     for (size_t i = 0; i < bids.size(); ++i) {
-      if (bids[i].count < bids[i].offer.most && (pick == bids.size() || next[i] > next[pick])) pick = i;
+      if (bids[i].count < bids[i].offer.most && (pick == bids.size() || worth(i) > worth(pick))) pick = i;
     }
     if (pick == bids.size()) break;
     Bid& bid = *(added[++width] = &bids[pick]);
@@ -124,16 +137,19 @@ void DraftPolicy::choose(int rows, std::span<Bid> bids) {
       best_width = width;
     }
   }
-  for (; width > best_width; --width) --added[width]->count;
-  if (best_width == plain_rows) probe(rows, bids, table);
+  const bool compares = best_speed < kSureGain * least_speed && ++doubtful_steps_ % kStepsBetweenPlain == 0;
+  for (; width > (compares ? rows : best_width); --width) --added[width]->count;
+  plain_step_ = table[rows];
+  plain_token_ = table[rows] / rows;
+  if (best_width == plain_rows) probe(bids[probes_ % bids.size()], table[rows + 1] - table[rows]);
 }
 
-void DraftPolicy::probe(int rows, std::span<Bid> bids, const StepCosts::Table& table) {
-  Bid& bid = bids[probes_ % bids.size()];
-  const double cost = backlog_seconds(bid) + draft_step_.seconds() + table[rows + 1] - table[rows];
-  // A right guess has saved a share of a step, which may go on the next try.
-  const double saved = last_was_right_ ? table[rows] / rows : 0;
-  if (cost > kProbeShare * seconds_since_draft_ + saved) return;
+// However cheap a try looks, plain steps come between: they are what shows its cost.
+void DraftPolicy::probe(Bid& bid, double row_seconds) {
+  const double cost = std::max(backlog_seconds(bid) + draft_step_.seconds() + row_seconds, plain_step_ / 10);
+  const double share = cost <= saved_seconds_ ? kEarnedProbeShare : kProbeShare;
+  if (cost > share * seconds_since_draft_ + (last_was_right_ ? plain_step_ : 0)) return;
+  saved_seconds_ = std::max(saved_seconds_ - cost, 0.0);
   bid.count = 1;
   ++probes_;
 }
@@ -155,6 +171,7 @@ void DraftPolicy::add_outcome(const Bid& bid, int drafted, int accepted) {
     bid.own->add(bid.offer.matched + place, place < accepted, kOwnMemory);
     common_.add(bid.offer.matched + place, place < accepted, kCommonMemory);
   }
+  saved_seconds_ = std::min(saved_seconds_ + accepted * plain_token_ / 2, kMostSavedSteps * plain_step_);
   last_was_right_ = accepted > 0;
   seconds_since_draft_ = 0;
 }

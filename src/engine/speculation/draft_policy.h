@@ -70,22 +70,28 @@ class DraftPolicy {
   // `rows` is the step's decode rows without drafts.
   void choose(int rows, std::span<Bid> bids);
 
-  void add_backlog_time(int64_t tokens, double seconds);
+  // What a step showed, in this order.
   void add_draft_time(int longest, double seconds);
+  void add_backlog_time(int64_t tokens, double seconds);
   void add_step_time(int rows, double seconds);
   void add_outcome(const Bid& bid, int drafted, int accepted);
 
  private:
   double chance(const Bid& bid, int place) const;
   double backlog_seconds(const Bid& bid) const;
-  void probe(int rows, std::span<Bid> bids, const StepCosts::Table& table);
+  void probe(Bid& bid, double row_seconds);
 
   StepCosts steps_;
   Timing draft_step_;
   double backlog_tokens_ = 0;
   double backlog_seconds_ = 0;
   Acceptance common_;
+
+  double plain_step_ = 0;  // Seconds with no drafts, at the latest choice, and that for each row.
+  double plain_token_ = 0;
+  size_t doubtful_steps_ = 0;
   double seconds_since_draft_ = 0;
+  double saved_seconds_ = 0;
   bool last_was_right_ = false;
   size_t probes_ = 0;
 };

@@ -19,6 +19,8 @@ std::span<const std::string> real_tokens(const Metadata& metadata) {
   return tokens.first(count);
 }
 
+std::span<const Token> before_last(const Job& job) { return std::span(job.tokens).first(job.tokens.size() - 1); }
+
 }  // namespace
 
 void require_same_vocabulary(const Metadata& target, const Metadata& draft) {
@@ -32,7 +34,7 @@ void require_same_vocabulary(const Metadata& target, const Metadata& draft) {
 
 ModelDrafter::Reader& ModelDrafter::reader_of(const Job& job) {
   if (const auto found = readers_.find(&job); found != readers_.end()) return found->second;
-  Sequence sequence = cache_.take(std::span(job.tokens).first(job.tokens.size() - 1), {});
+  Sequence sequence = cache_.take(before_last(job), {});
   const int64_t length = sequence.length();
   return readers_.emplace(&job, Reader{std::move(sequence), length}).first->second;
 }
@@ -47,17 +49,21 @@ std::span<const Token> ModelDrafter::unread(const Job& job, Reader& reader, int6
   return reader.fed;
 }
 
+void ModelDrafter::drop_wrong_drafts(const Job& job, Reader& reader) {
+  const int64_t agreed = std::min(reader.agreed, std::ssize(before_last(job)));
+  const int64_t right = common_prefix(before_last(job).subspan(agreed), reader.sequence.tokens().subspan(agreed));
+  reader.sequence.truncate(agreed + right);
+  reader.agreed = reader.sequence.length();
+}
+
 Offer ModelDrafter::offer(const Job& job) {
   Reader& reader = reader_of(job);
-  const std::span<const Token> before_last = std::span(job.tokens).first(job.tokens.size() - 1);
-  const int64_t agreed = std::min({reader.agreed, reader.sequence.length(), std::ssize(before_last)});
-  reader.sequence.truncate(agreed +
-                           common_prefix(before_last.subspan(agreed), reader.sequence.tokens().subspan(agreed)));
-  reader.agreed = reader.sequence.length();
-  const int64_t backlog = std::ssize(before_last) - reader.agreed;
-  const int64_t room = engine_.options().context - std::ssize(before_last);
-  return {.most = static_cast<int>(std::clamp<int64_t>(room, 0, kMaxDraft)),
-          .backlog = backlog < kMostCarried ? 0 : backlog};
+  drop_wrong_drafts(job, reader);
+  const int64_t backlog = std::ssize(before_last(job)) - reader.agreed;
+  const int64_t carried = backlog < kMostCarried ? backlog : 0;
+  // A recurrent model can take back no more rows than one step may have.
+  const int64_t most = std::min<int64_t>(kMaxDraft, kMaxSequenceDecodeRows - carried);
+  return {.most = static_cast<int>(most), .backlog = backlog - carried};
 }
 
 // Jobs that are not in this step give way after the prefix cache.
@@ -71,13 +77,15 @@ int64_t ModelDrafter::catch_up(std::span<const Order> orders) {
   int64_t read = 0;
   for (const Order& order : orders) {
     const Job& job = *order.job;
-    if (std::ssize(job.tokens) - reader_of(job).agreed > kPageTokens) forget(job);  // Another may have read it since.
+    // Another job may have read the same prompt since this one looked.
+    const int64_t worth_taking = reader_of(job).agreed + kPageTokens;
+    if (std::ssize(job.tokens) > worth_taking && cache_.match(before_last(job), {}).usable >= worth_taking) forget(job);
     Reader& reader = reader_of(job);
     const int64_t backlog = std::ssize(job.tokens) - 1 - reader.agreed;
     const int64_t rows = std::min(backlog, engine_.options().chunk_rows - read);
     if (backlog < kMostCarried || rows == 0 || !make_room(reader.sequence.pages_to_append(backlog))) continue;
     engine_.step({&reader.sequence, unread(job, reader, rows), RowKind::Prompt});
-    if (rows >= kPageTokens) cache_.keep(reader.sequence.fork(reader.agreed), job.prompt_length);
+    if (rows >= kPageTokens) cache_.keep_fork(reader.sequence);
     read += rows;
   }
   return read;
@@ -108,6 +116,7 @@ void ModelDrafter::draft(std::span<const Order> orders) {
       if (job.drafts() == active_[i].count) continue;
       active_[kept] = active_[i];
       entries_[kept] = entries_[i];
+      entries_[kept].tentative = true;
       entries_[kept++].tokens = std::span(job.draft).last(1);
     }
     active_.resize(kept);
@@ -116,7 +125,10 @@ void ModelDrafter::draft(std::span<const Order> orders) {
 }
 
 void ModelDrafter::forget(const Job& job) {
-  if (auto reader = readers_.extract(&job)) cache_.keep(std::move(reader.mapped().sequence), job.prompt_length);
+  auto reader = readers_.extract(&job);
+  if (!reader || job.finish == Finish::Failed) return;
+  drop_wrong_drafts(job, reader.mapped());
+  cache_.keep(std::move(reader.mapped().sequence), job.prompt_length);
 }
 
 }  // namespace temper

@@ -17,9 +17,9 @@ void require_same_vocabulary(const Metadata& target, const Metadata& draft);
 // ordered, so it costs nothing while its drafts do not pay.
 class ModelDrafter final : public Drafter {
  public:
-  // `engine` is the smaller model's.
-  ModelDrafter(Engine& engine, int64_t target_vocabulary, int64_t cached_sequences)
-      : engine_(engine), target_vocabulary_(target_vocabulary), cache_(engine.pages(), cached_sequences) {}
+  // `engine` is the smaller model's. The counts are those of GeneratorOptions.
+  ModelDrafter(Engine& engine, int64_t target_vocabulary, int64_t sequences, int64_t cached_sequences)
+      : engine_(engine), target_vocabulary_(target_vocabulary), cache_(engine.pages(), cached_sequences, sequences) {}
 
   int64_t vocabulary() const override { return engine_.model().vocabulary(); }
   Offer offer(const Job& job) override;
@@ -38,6 +38,7 @@ class ModelDrafter final : public Drafter {
   };
 
   Reader& reader_of(const Job& job);
+  static void drop_wrong_drafts(const Job& job, Reader& reader);
   std::span<const Token> unread(const Job& job, Reader& reader, int64_t count) const;
   bool make_room(int64_t pages);
 

@@ -46,7 +46,6 @@ void Speculator::run_orders() {
   const Clock::time_point start = Clock::now();
   const int64_t read = drafter_.catch_up(orders_);
   const Clock::time_point caught_up = Clock::now();
-  if (read > 0) policy_.add_backlog_time(read, Seconds(caught_up - start).count());
 
   for (const Order& order : orders_) order.job->draft.assign(1, order.job->tokens.back());
   drafter_.draft(orders_);
@@ -57,6 +56,7 @@ void Speculator::run_orders() {
       order.job->draft.clear();
   }
   if (longest > 0) policy_.add_draft_time(longest, Seconds(Clock::now() - caught_up).count());
+  if (read > 0) policy_.add_backlog_time(read, Seconds(caught_up - start).count());
 }
 
 void Speculator::learn(std::span<Job* const> jobs, double seconds) {
