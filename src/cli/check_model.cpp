@@ -9,6 +9,8 @@ int check_model(EngineFlags flags, bool quick) {
   std::vector<int64_t> depths = {kShallowDepth};
   if (!quick) depths.push_back(kDeepDepth);
   flags.options.context = invariance_context(depths);
+  flags.options.states = invariance_states(depths);
+  flags.mtp = WithMtp::IfPresent;
   const LoadedModel loaded = flags.load(WithTokenizer::No);
   Engine engine = loaded.start(loaded.fit(flags.options));
 

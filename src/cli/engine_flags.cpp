@@ -2,7 +2,6 @@
 
 #include "core/log.h"
 #include "engine/placement/fit.h"
-#include "models/architecture.h"
 
 namespace temper {
 namespace {
@@ -58,7 +57,7 @@ void EngineFlags::declare_chunk(Flags& flags) {
 
 LoadedModel EngineFlags::load(WithTokenizer tokenizer) const {
   LoadedModel loaded{.checkpoint = open_checkpoint(model.path(), tokenizer)};
-  loaded.model = load_model(loaded.checkpoint, adapters.open(loaded.checkpoint));
+  loaded.model = load_model(loaded.checkpoint, adapters.open(loaded.checkpoint), mtp);
   loaded.adapter_scales = AdapterScales(adapters.scales);
   loaded.device = open_for_layers(device, gpu_layers, std::ssize(loaded.model.blocks));
   const DeviceInfo& chosen = loaded.device.backend->device();

@@ -8,7 +8,7 @@
 #include "cli/device_flags.h"
 #include "cli/model_flags.h"
 #include "engine/engine.h"
-#include "models/checkpoint.h"
+#include "models/architecture.h"
 
 namespace temper {
 
@@ -29,6 +29,7 @@ struct EngineFlags {
   AdapterFlags adapters;
   DeviceFlags device;
   EngineOptions options;
+  WithMtp mtp = WithMtp::No;
   std::optional<int64_t> gpu_layers;  // Negative for all.
 
   void declare(Flags& flags);

@@ -34,18 +34,22 @@ Engine::Engine(const Model& model, Backend& backend, Selector& selector, const E
     : model_(model),
       backend_(backend),
       options_(options),
-      pages_(pages_for(options.context)),
+      pages_(pages_for(options.context), model.is_recurrent() ? options.states : 0),
       pool_(model, backend, options.kv_types, pages_.capacity()),
-      programs_(model, backend, selector, pool_, options.chunk_rows) {
+      states_(model, backend, pages_, most_rows(backend, options.chunk_rows)),
+      programs_(model, backend, selector, pool_, states_, options.chunk_rows) {
   const int64_t rows = backend.padded_rows(1, RowKind::Decode);
-  programs_.prepare({.rows = rows,
-                     .sequences = 1,
-                     .sequence_rows = 1,
-                     .kv_length = kv_bucket(1, options.context),
-                     .outputs = rows,
-                     .every_row = true,
-                     .adapted = model.adapter_count > 0,
-                     .tail_words = tail_bucket(1)});
+  PlanShape shape{.rows = rows,
+                  .sequences = 1,
+                  .sequence_rows = 1,
+                  .kv_length = kv_bucket(1, options.context),
+                  .outputs = rows,
+                  .every_row = true,
+                  .adapted = model.adapter_count > 0,
+                  .tail_words = tail_bucket(1)};
+  programs_.prepare(shape);
+  shape.stage = Stage::Draft;
+  if (model.mtp) programs_.prepare(shape);
 }
 
 void Engine::require_known(std::span<const Token> tokens, const AdapterScales& adapters) const {
@@ -59,6 +63,7 @@ void Engine::require_known(std::span<const Token> tokens, const AdapterScales& a
 
 void Engine::validate(std::span<const StepEntry> entries) const {
   int64_t new_pages = 0;
+  int64_t new_states = 0;
   for (auto entry = entries.begin(); entry != entries.end(); ++entry) {
     const int64_t rows = std::ssize(entry->tokens);
     TEMPER_ASSERT(rows > 0 && entry->outputs >= 0 && entry->outputs <= rows);
@@ -67,8 +72,14 @@ void Engine::validate(std::span<const StepEntry> entries) const {
     require_prompt_fits(entry->sequence->length() + rows, options_.context);
     require_known(entry->tokens, entry->sequence->adapters());
     new_pages += entry->sequence->pages_to_append(rows);
+    new_states += entry->sequence->length() == 0 ? 1 : 0;
   }
-  require(new_pages <= pages_.free_pages(), "the KV cache of {} tokens is full; raise -c", options_.context);
+  require(new_states <= pages_.free_states(), "there is room for the states of only {} sequences", options_.states);
+  require_pages(new_pages);
+}
+
+void Engine::require_pages(int64_t count) const {
+  require(count <= pages_.free_pages(), "the KV cache of {} tokens is full; raise -c", options_.context);
 }
 
 std::span<const Token> Engine::step(std::span<const StepEntry> entries, const LogitsReader& read_logits,
@@ -83,25 +94,90 @@ std::span<const Token> Engine::step(std::span<const StepEntry> entries, const Lo
   try {
     drawn_.resize(outputs);
     pool_.commit(pages_.high_water());
-    for (RunSplitter runs(entries, options_.chunk_rows); runs.next(pieces_);) run(pieces_, read_logits);
+    for (RunSplitter runs(entries, options_.chunk_rows); runs.next(pieces_);) {
+      for (std::span<const Piece> rest = pieces_; !rest.empty();) {
+        const size_t count = states_.advance(rest, inputs_.state());
+        run(rest.first(count), read_logits);
+        rest = rest.subspan(count);
+      }
+    }
   } catch (...) {
-    for (const StepEntry& entry : entries)
-      entry.sequence->truncate(entry.sequence->length() - std::ssize(entry.tokens));
+    for (const StepEntry& entry : entries) {
+      entry.sequence->truncate(pages_.recurrent() ? 0 : entry.sequence->length() - std::ssize(entry.tokens));
+    }
     throw;
   }
   return drawn_;
 }
 
-void Engine::run(std::span<const Piece> pieces, const LogitsReader& read_logits) {
+std::span<const Token> Engine::draft(std::span<const DraftEntry> entries, const LogitsReader& read_logits) {
+  TEMPER_ASSERT(model_.mtp);
+  int64_t outputs = 0;
+  int64_t new_pages = 0;
+  for (const DraftEntry& entry : entries) {
+    TEMPER_ASSERT(entry.count >= 0 && entry.sequence->length() > 0);
+    require_known({&entry.token, 1}, entry.sequence->adapters());
+    require_prompt_fits(entry.sequence->length() + entry.count, options_.context);
+    new_pages += entry.sequence->pages_to_append(entry.count);
+    outputs += entry.count;
+  }
+  require_pages(new_pages);
+  drawn_.resize(outputs);
+  const auto restore = [&] {
+    for (const DraftEntry& entry : entries) entry.sequence->truncate(entry.sequence->state().length());
+  };
+  try {
+    outputs = 0;
+    for (std::span<const DraftEntry> rest = entries; !rest.empty();) {
+      const std::span<const DraftEntry> group = rest.first(std::min<size_t>(rest.size(), kMaxRunDecodeRows));
+      draft_together(group, outputs, read_logits);
+      for (const DraftEntry& entry : group) outputs += entry.count;
+      rest = rest.subspan(group.size());
+    }
+  } catch (...) {
+    restore();
+    throw;
+  }
+  restore();
+  return drawn_;
+}
+
+// Each run has one row of every entry that wants more. The guesses are appended, for their pages and their samplers.
+void Engine::draft_together(std::span<const DraftEntry> entries, int64_t first_output,
+                            const LogitsReader& read_logits) {
+  std::array<StepEntry, kMaxRunDecodeRows> rows;
+  for (int64_t turn = 0; turn < std::ranges::max(entries, {}, &DraftEntry::count).count; ++turn) {
+    pieces_.clear();
+    inputs_.state().clear();
+    int64_t output = first_output + turn;
+    for (int32_t lane = 0; lane < std::ssize(entries); output += entries[lane++].count) {
+      const auto& [sequence, token, count, sampler] = entries[lane];
+      if (turn >= count) continue;
+      rows[lane] = {.sequence = sequence, .sampler = sampler};
+      pieces_.push_back({.entry = &rows[lane],
+                         .first_position = sequence->length(),
+                         .rows = 1,
+                         .outputs = 1,
+                         .first_output = output});
+      sequence->append({turn == 0 ? &token : &drawn_[output - 1], 1});
+      states_.add_draft(*sequence, lane, turn == 0, inputs_.state());
+    }
+    pool_.commit(pages_.high_water());
+    run(pieces_, read_logits, true);
+  }
+}
+
+void Engine::run(std::span<const Piece> pieces, const LogitsReader& read_logits, bool drafts) {
   const RowKind kind = pieces.front().entry->kind;
   inputs_.set_rows(pieces);
   const std::span<const RunInputs::Output> outputs = inputs_.outputs();
   PlanShape shape = shape_of_inputs(kind);
-  if (shape.stage == Stage::Whole) inputs_.set_rules(outputs);
+  if (drafts) shape.stage = Stage::Draft;
+  if (shape.stage != Stage::Body) inputs_.set_rules(outputs);
   shape.tail_words = tail_bucket(inputs_.tail_words());
   programs_.run(shape, inputs_);
   if (meanwhile_) std::exchange(meanwhile_, {})();
-  if (shape.stage == Stage::Whole) return collect(outputs, read_logits);
+  if (shape.stage != Stage::Body) return collect(outputs, read_logits);
 
   for (int64_t first = 0; first < std::ssize(outputs); first += kSliceOutputs) {
     const int64_t count = std::min(kSliceOutputs, std::ssize(outputs) - first);

@@ -36,7 +36,8 @@ class Engine {
   Sequence new_sequence() { return Sequence(pages_, options_.adapters); }
 
   // Appends each entry's tokens to its sequence, which no other entry may name, and returns the token drawn for each
-  // output, in order of entry. They are valid until the next step. If it throws, the sequences are as they were.
+  // output, in order of entry. They are valid until the next step. If it throws, the sequences are as they were,
+  // except that recurrent ones are empty.
   // A step with no outputs may return before the device has finished.
   // `meanwhile` is called once, when the device has been given its first work; it must leave the entries alone.
   std::span<const Token> step(std::span<const StepEntry> entries, const LogitsReader& read_logits = {},
@@ -48,13 +49,20 @@ class Engine {
   // Throws for a token or an adapter that the model lacks.
   void require_known(std::span<const Token> tokens, const AdapterScales& adapters) const;
 
+  // Has the model's MTP block guess each entry's tokens, one after another, and returns them in order of entry. They
+  // are valid until the next call or step. It borrows pages for `count` more tokens, and leaves the sequences as they
+  // were.
+  std::span<const Token> draft(std::span<const DraftEntry> entries, const LogitsReader& read_logits = {});
+
   // The least work of a run that brings each of `sequences` to `kv_length` positions with `rows` new ones, and draws
   // one token for each.
   Cost cost(RowKind kind, int64_t sequences, int64_t rows, int64_t kv_length) const;
 
  private:
   void validate(std::span<const StepEntry> entries) const;
-  void run(std::span<const Piece> pieces, const LogitsReader& read_logits);
+  void require_pages(int64_t count) const;
+  void draft_together(std::span<const DraftEntry> entries, int64_t first_output, const LogitsReader& read_logits);
+  void run(std::span<const Piece> pieces, const LogitsReader& read_logits, bool drafts = false);
   PlanShape shape_of_inputs(RowKind kind) const;
   void collect(std::span<const RunInputs::Output> outputs, const LogitsReader& read_logits);
 
@@ -63,6 +71,7 @@ class Engine {
   EngineOptions options_;
   PageAllocator pages_;
   KvPool pool_;
+  StatePool states_;
   Programs programs_;
   std::function<void()> meanwhile_;
 

@@ -1,6 +1,7 @@
 #include "engine/invariance.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 
@@ -64,8 +65,9 @@ class Checker {
     engine.step(prompts);
   }
 
-  // The logits, [rows, vocabulary], of the subject's rows in `steps` steps from its depth on.
-  std::vector<float> logits(size_t subject, const Company& company, int steps) {
+  // The logits, [rows, vocabulary], of the subject's rows in `steps` steps from its depth on. Unless they are
+  // `tentative`, a recurrent subject cannot go back there again.
+  std::vector<float> logits(size_t subject, const Company& company, int steps, bool tentative) {
     // Cells that an earlier case left with the right values must not hide a failure to store them.
     rewind();
     engine_.step({.sequence = &sequences_[subject], .tokens = std::span(texts_[subject]).first(kRows), .outputs = 0});
@@ -79,6 +81,7 @@ class Checker {
       }
       const int64_t place = std::ssize(entries) / (step + 1);  // Last, and then in the middle.
       entries.insert(entries.begin() + place, next_rows(subject, company.rows));
+      for (StepEntry& entry : entries) entry.tentative = tentative;
       Sequence newcomer = engine_.new_sequence();
       const std::vector<Token> prompt = random_tokens(company.prefill_rows, engine_.model().vocabulary(), 0);
       if (!prompt.empty()) entries.push_back({&newcomer, prompt, RowKind::Prompt});
@@ -115,6 +118,41 @@ std::string first_difference(std::span<const float> alone, std::span<const float
   return {};
 }
 
+// One sequence decodes a text plainly, and another verifies drafts of it that go wrong at each place in turn. A
+// recurrent state is seen only through what follows, so the rows that are kept go on past the last rejection.
+void check_rejections(Engine& engine, std::vector<InvarianceCase>& cases) {
+  constexpr int kDrafts = 4;
+  const int64_t vocabulary = engine.model().vocabulary();
+  const std::vector<Token> text = random_tokens(kPrefillRows + 4 * kRows, vocabulary, 1);
+  Sequence plain = engine.new_sequence();
+  Sequence drafting = engine.new_sequence();
+  for (Sequence* sequence : {&plain, &drafting})
+    engine.step({sequence, std::span(text).first(kPrefillRows), RowKind::Prompt, 0});
+
+  for (int right = 0; right <= kDrafts; ++right) {
+    std::vector<float> expected;
+    std::vector<float> actual;
+    const auto keep_in = [](std::vector<float>& logits, int64_t rows) {
+      return [&logits, rows](int64_t output, std::span<const float> row) {
+        if (output < rows) logits.insert(logits.end(), row.begin(), row.end());
+      };
+    };
+    for (const int kept : {right + 1, kDrafts + 1}) {
+      const auto truth = std::span(text).subspan(plain.length(), kDrafts + 1);
+      std::vector<Token> guess(truth.begin(), truth.end());
+      for (Token& token : std::span(guess).subspan(kept)) token = static_cast<Token>((token + 1) % vocabulary);
+      for (int i = 0; i < kept; ++i) engine.step({&plain, truth.subspan(i, 1)}, keep_in(expected, 1));
+      engine.step({&drafting, guess, RowKind::Decode, kDrafts + 1}, keep_in(actual, kept));
+      drafting.truncate(plain.length());
+      if (!engine.model().mtp) continue;
+      engine.draft(std::array{DraftEntry{&plain, text[plain.length()], 2}}, keep_in(expected, 2));
+      engine.draft(std::array{DraftEntry{&drafting, text[plain.length()], 2}}, keep_in(actual, 2));
+    }
+    cases.push_back({fmt::format("after {} of {} drafts are accepted", right, kDrafts),
+                     first_difference(expected, actual, vocabulary)});
+  }
+}
+
 }  // namespace
 
 int64_t invariance_context(std::span<const int64_t> depths) {
@@ -123,16 +161,22 @@ int64_t invariance_context(std::span<const int64_t> depths) {
   return pages * kPageTokens;
 }
 
+int64_t invariance_states(std::span<const int64_t> depths) { return std::ssize(depths) + kBystanders + 1; }
+
 std::vector<InvarianceCase> check_invariance(Engine& engine, std::span<const int64_t> depths) {
-  Checker checker(engine, depths);
   std::vector<InvarianceCase> cases;
+  if (engine.model().is_recurrent()) check_rejections(engine, cases);
+  Checker checker(engine, depths);
   for (size_t subject = 0; subject < depths.size(); ++subject) {
     TEMPER_ASSERT(depths[subject] >= kRows);
-    const std::vector<float> alone = checker.logits(subject, {}, kRows);
+    std::vector<std::vector<float>> together;
     for (const Company& company : kCompanies) {
-      const std::vector<float> together = checker.logits(subject, company, std::min(2, kRows / company.rows));
-      cases.push_back({fmt::format("at depth {}, {}", depths[subject], company.str()),
-                       first_difference(alone, together, engine.model().vocabulary())});
+      together.push_back(checker.logits(subject, company, std::min(2, kRows / company.rows), true));
+    }
+    const std::vector<float> alone = checker.logits(subject, {}, kRows, false);
+    for (size_t i = 0; i < together.size(); ++i) {
+      cases.push_back({fmt::format("at depth {}, {}", depths[subject], kCompanies[i].str()),
+                       first_difference(alone, together[i], engine.model().vocabulary())});
     }
   }
   return cases;

@@ -19,6 +19,7 @@ constexpr int64_t kDeepDepth = 1017;
 
 // The context that the check needs.
 int64_t invariance_context(std::span<const int64_t> depths);
+int64_t invariance_states(std::span<const int64_t> depths);
 
 // Checks that from the same cache a decode row's logits have the same bits alone, among other sequences, beside a
 // prefill chunk, and within a run of drafted tokens. It does so for a sequence of each depth.

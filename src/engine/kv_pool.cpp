@@ -23,12 +23,12 @@ int64_t plane_page_bytes(DType dtype, int heads, int dim) {
 
 int64_t kv_page_bytes(const Model& model, KvTypes types) {
   int64_t bytes = 0;
-  for (const Block& block : model.blocks) {
-    const KvShape kv = block.mixer->kv_shape();
+  for (const Mixer* mixer : model.mixers()) {
+    const KvShape kv = mixer->kv_shape();
     bytes += plane_page_bytes(types.keys, kv.heads, kv.key_dim);
     if (!kv.latent) bytes += plane_page_bytes(types.values, kv.heads, kv.value_dim);
   }
-  return bytes;
+  return std::max<int64_t>(bytes, 1);  // Every layer may be recurrent.
 }
 
 KvPool::KvPool(const Model& model, Backend& backend, KvTypes types, int64_t pages) : pages_(pages) {
@@ -38,12 +38,14 @@ KvPool::KvPool(const Model& model, Backend& backend, KvTypes types, int64_t page
                        latent_dim,
                        {pages, heads, kPageTokens, dim}});
   };
-  for (const Block& block : model.blocks) {
-    const KvShape kv = block.mixer->kv_shape();
+  for (const Mixer* mixer : model.mixers()) {
+    const KvShape kv = mixer->kv_shape();
+    has_cache_.push_back(kv.heads > 0);
+    if (kv.heads == 0) continue;
     add_plane(types.keys, kv.heads, kv.key_dim, kv.latent ? kv.value_dim : 0);
     if (!kv.latent) add_plane(types.values, kv.heads, kv.value_dim, 0);
   }
-  if (planes_.size() == model.blocks.size() && types.values != types.keys && types.values != KvTypes{}.values) {
+  if (model.mixers().front()->kv_shape().latent && types.values != types.keys && types.values != KvTypes{}.values) {
     log_warning("this model's values are a view of its keys, so they are {} and not {}", name_of(types.keys),
                 name_of(types.values));
   }
@@ -62,7 +64,12 @@ void KvPool::commit(int64_t pages) {
 std::vector<KvCache> KvPool::bind(Plan& plan) const {
   const auto bound = [&](const Plane& plane) { return plan.bind(plane.buffer, 0, plane.dtype, plane.shape); };
   std::vector<KvCache> caches;
-  for (auto plane = planes_.begin(); plane != planes_.end();) {
+  auto plane = planes_.begin();
+  for (const bool has_cache : has_cache_) {
+    if (!has_cache) {
+      caches.emplace_back();
+      continue;
+    }
     const Plane& keys = *plane++;
     caches.push_back(keys.latent_dim > 0 ? latent_cache(bound(keys), keys.latent_dim)
                                          : KvCache{bound(keys), bound(*plane++)});

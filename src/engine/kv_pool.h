@@ -24,7 +24,7 @@ class KvPool {
 
   // Backs at least the first `pages`. Throws OutOfMemory.
   void commit(int64_t pages);
-  std::vector<KvCache> bind(Plan& plan) const;  // One a layer.
+  std::vector<KvCache> bind(Plan& plan) const;  // One for each of the model's mixers, empty if it is recurrent.
 
  private:
   struct Plane {
@@ -34,7 +34,8 @@ class KvPool {
     Shape shape;
   };
 
-  std::vector<Plane> planes_;  // Each layer's keys, then its values unless the keys hold them.
+  std::vector<Plane> planes_;    // Each layer's keys, then its values unless the keys hold them.
+  std::vector<bool> has_cache_;  // Of each layer.
   int64_t pages_;
   int64_t committed_pages_ = 0;
 };

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/log.h"
+#include "models/mtp.h"
 #include "ops/gather.h"
 #include "ops/sample.h"
 
@@ -12,18 +13,20 @@ namespace {
 
 constexpr size_t kMaxCompiled = 48;
 
+}  // namespace
+
 int64_t most_rows(const Backend& backend, int64_t chunk_rows) {
   return std::max({backend.padded_rows(chunk_rows, RowKind::Prompt),
                    backend.padded_rows(kMaxRunDecodeRows, RowKind::Decode), kSliceOutputs});
 }
 
-}  // namespace
-
-Programs::Programs(const Model& model, Backend& backend, Selector& selector, const KvPool& pool, int64_t chunk_rows)
+Programs::Programs(const Model& model, Backend& backend, Selector& selector, const KvPool& pool,
+                   const StatePool& states, int64_t chunk_rows)
     : model_(model),
       backend_(backend),
       selector_(selector),
       pool_(pool),
+      states_(states),
       hidden_(
           backend.reserve(size_bytes(DType::F32, backend.padded_rows(chunk_rows, RowKind::Prompt) * model.width()))),
       logits_(backend.reserve(size_bytes(DType::F32, kSliceOutputs * model.vocabulary()))),
@@ -97,31 +100,44 @@ Plan Programs::record(const PlanShape& shape, const std::shared_ptr<Buffer>& inp
   const Value output_gains =
       shape.adapted ? (shape.every_row ? row_gains_ : output_gains_).bind(plan, shape.outputs) : Value{};
 
-  Value hidden;
+  const Value logits =
+      shape.stage == Stage::Body ? Value{} : plan.bind(logits_, 0, DType::F32, {shape.outputs, model_.vocabulary()});
+
   if (shape.stage == Stage::Head) {
     const int64_t capacity = hidden_->size() / size_bytes(DType::F32, model_.width());
-    hidden = plan.add(Gather{.table = hidden_states(capacity), .indices = wanted_rows});
+    const Value hidden = plan.add(Gather{.table = hidden_states(capacity), .indices = wanted_rows});
+    model_.record_head(plan, hidden, output_gains, logits);
   } else {
     const std::vector<KvCache> caches = pool_.bind(plan);
-    const Pass pass{.plan = plan,
-                    .tokens = input(layout.tokens, {shape.rows}),
-                    .positions = input(layout.positions, {shape.rows}),
-                    .slots = input(layout.slots, {shape.rows}),
-                    .batch = {.sequences = input(layout.sequences, {shape.sequences, kWordsOf<SequenceSpan>}),
-                              .pages = input(layout.tail, {shape.tail_words}),
-                              .max_sequence_rows = shape.sequence_rows,
-                              .max_kv_length = shape.kv_length},
-                    .caches = caches,
-                    .wanted_rows = wanted_rows,
-                    .gains = shape.adapted ? row_gains_.bind(plan, shape.rows) : Value{},
-                    .output_gains = output_gains};
-    hidden = model_.record_body(pass, shape.stage == Stage::Body ? hidden_states(shape.outputs) : Value{});
-    if (shape.stage == Stage::Body) return plan;
+    Pass pass{.plan = plan,
+              .tokens = input(layout.tokens, {shape.rows}),
+              .positions = input(layout.positions, {shape.rows}),
+              .slots = input(layout.slots, {shape.rows}),
+              .batch = {.sequences = input(layout.sequences, {shape.sequences, kWordsOf<SequenceSpan>}),
+                        .pages = input(layout.tail, {shape.tail_words}),
+                        .max_sequence_rows = shape.sequence_rows,
+                        .max_kv_length = shape.kv_length},
+              .caches = caches,
+              .wanted_rows = wanted_rows,
+              .gains = shape.adapted ? row_gains_.bind(plan, shape.rows) : Value{},
+              .output_gains = output_gains,
+              .state = {.sequences = input(layout.states, {shape.sequences, kWordsOf<StateSpan>}),
+                        .own_rows = input(layout.own_rows, {shape.rows}),
+                        .previous_rows = input(layout.previous_rows, {shape.rows})}};
+    states_.bind(plan, pass.state);
+    if (shape.stage == Stage::Body) {
+      model_.record_body(pass, hidden_states(shape.outputs));
+      return plan;
+    }
+    if (shape.stage == Stage::Draft) {
+      model_.mtp->record_draft(pass, logits);
+    } else {
+      model_.record_head(plan, model_.record_body(pass), output_gains, logits);
+    }
   }
 
   constexpr int64_t kAdjustmentWords = kWordsOf<LogitAdjustment>;
-  const Value logits = plan.bind(logits_, 0, DType::F32, {shape.outputs, model_.vocabulary()});
-  plan.add(Sample{.logits = model_.record_head(plan, hidden, output_gains, logits),
+  plan.add(Sample{.logits = logits,
                   .rules = input(layout.rules, {shape.outputs, kWordsOf<SampleRule>}),
                   .adjustments = input(layout.tail, {shape.tail_words / kAdjustmentWords, kAdjustmentWords}),
                   .masks = input(layout.tail, {shape.tail_words}),

@@ -7,16 +7,21 @@
 #include "engine/gain_buffer.h"
 #include "engine/kv_pool.h"
 #include "engine/run_inputs.h"
+#include "engine/state_pool.h"
 
 namespace temper {
 
 // The most outputs whose logits are on the device at once.
 constexpr int64_t kSliceOutputs = 128;
 
+// Of any run, with its padding.
+int64_t most_rows(const Backend& backend, int64_t chunk_rows);
+
 // A model's plans on one device: recorded and compiled on first use, and kept while they are among the latest used.
 class Programs {
  public:
-  Programs(const Model& model, Backend& backend, Selector& selector, const KvPool& pool, int64_t chunk_rows);
+  Programs(const Model& model, Backend& backend, Selector& selector, const KvPool& pool, const StatePool& states,
+           int64_t chunk_rows);
 
   // One write and one launch, unless the rows' adapters have changed.
   void run(const PlanShape& shape, RunInputs& inputs);
@@ -44,6 +49,7 @@ class Programs {
   Backend& backend_;
   Selector& selector_;
   const KvPool& pool_;
+  const StatePool& states_;
   std::shared_ptr<Buffer> hidden_;  // F32 [outputs, width]: from a body plan to a head plan.
   std::shared_ptr<Buffer> logits_;  // F32 [kSliceOutputs, vocabulary]
   std::shared_ptr<Buffer> tokens_;  // I32 [kSliceOutputs]

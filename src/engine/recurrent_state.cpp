@@ -10,6 +10,7 @@ RecurrentState RecurrentState::fork(PageAllocator& allocator, int64_t count) con
   copy.length_ = count;
   copy.stored_ = stored_;
   copy.earliest_ = earliest_;
+  copy.skipped_ = skipped_;
   return copy;
 }
 
@@ -29,6 +30,7 @@ StateSpan RecurrentState::advance(PageAllocator& allocator, int64_t rows, RowKin
   stored_ = logged ? settled : end;
   // A new slot lacks the hidden state of the row before these, from which the MTP block would go on.
   earliest_ = std::max({earliest_, stored_, moves ? length_ + 1 : 0});
+  skipped_ += logged ? 0 : rows - 1;
   length_ = end;
   return span;
 }

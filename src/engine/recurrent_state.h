@@ -16,8 +16,10 @@ class RecurrentState {
   explicit RecurrentState(PageAllocator& allocator) : claim_(allocator.claim_state()) {}
 
   int64_t length() const { return length_; }
-  int32_t slot() const { return *slot_; }
-  const std::shared_ptr<const int32_t>& held_slot() const { return slot_; }
+  const std::shared_ptr<const int32_t>& slot() const { return slot_; }
+  // Numbers the hidden states that a slot keeps for an MTP block, which are those of decode rows and of the last row of
+  // each run of prompt rows. This is the latest's.
+  int64_t cell() const { return length_ - skipped_; }
   bool reaches(int64_t count) const { return earliest_ <= count && count <= length_; }
 
   void truncate(int64_t count) { length_ = count; }  // It must reach that.
@@ -34,6 +36,7 @@ class RecurrentState {
   int64_t length_ = 0;
   int64_t stored_ = 0;    // As in StateSpan.
   int64_t earliest_ = 0;  // The least length that it can go back to.
+  int64_t skipped_ = 0;
 };
 
 }  // namespace temper

@@ -26,9 +26,18 @@ InputLayout::InputLayout(const PlanShape& shape) : total(0) {
   positions = place(shape.rows);
   slots = place(shape.rows);
   sequences = place(shape.sequences * kWordsOf<SequenceSpan>);
+  states = place(shape.sequences * kWordsOf<StateSpan>);
+  own_rows = place(shape.rows);
+  previous_rows = place(shape.rows);
   wanted_rows = place(shape.outputs);
   rules = place(shape.outputs * kWordsOf<SampleRule>);
   tail = place(shape.tail_words);
+}
+
+void StateInputs::clear() {
+  sequences.clear();
+  own_rows.clear();
+  previous_rows.clear();
 }
 
 void RunInputs::clear_inputs() {
@@ -69,6 +78,7 @@ void RunInputs::set_rows(std::span<const Piece> pieces) {
 
 void RunInputs::set_slice(int64_t first, int64_t count) {
   clear_inputs();
+  state_.clear();
   for (int64_t row = first; row < first + count; ++row) {
     wanted_rows_.push_back(static_cast<int32_t>(row));
     wanted_adapters_.push_back(&outputs_[row].entry->sequence->adapters());
@@ -103,6 +113,9 @@ std::span<const std::byte> RunInputs::pack(const PlanShape& shape) {
   put(words + layout.positions, positions_, shape.rows);
   put(words + layout.slots, slots_, shape.rows, -1);
   put(words + layout.sequences, sequences_, shape.sequences);
+  put(words + layout.states, state_.sequences, shape.sequences);
+  put(words + layout.own_rows, state_.own_rows, shape.rows, -1);
+  put(words + layout.previous_rows, state_.previous_rows, shape.rows);
   put(words + layout.wanted_rows, wanted_rows_, shape.outputs);
   put(words + layout.rules, rules_, shape.outputs, kGreedyRule);
   put(words + layout.tail, adjustments_, std::ssize(adjustments_));

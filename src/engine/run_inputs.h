@@ -13,8 +13,8 @@
 namespace temper {
 
 // A run with few outputs is one plan. With more, a body plan leaves their hidden states on the device, and a head plan
-// turns those into logits a slice at a time.
-enum class Stage { Whole, Body, Head };
+// turns those into logits a slice at a time. A draft plan is the MTP block alone, and every row is an output.
+enum class Stage { Whole, Body, Head, Draft };
 
 // All that a plan depends on. Each figure is a capacity, rounded up so that few plans serve many runs.
 struct PlanShape {
@@ -37,7 +37,16 @@ struct PlanShape {
 struct InputLayout {
   explicit InputLayout(const PlanShape& shape);
 
-  int64_t tokens, positions, slots, sequences, wanted_rows, rules, tail, total;
+  int64_t tokens, positions, slots, sequences, states, own_rows, previous_rows, wanted_rows, rules, tail, total;
+};
+
+// As in PassState.
+struct StateInputs {
+  std::vector<StateSpan> sequences;
+  std::vector<int32_t> own_rows;
+  std::vector<int32_t> previous_rows;
+
+  void clear();
 };
 
 // Its vectors are reused from run to run, so that a step allocates nothing once they have grown.
@@ -56,6 +65,8 @@ class RunInputs {
   // Adds the rules that draw these outputs' tokens.
   void set_rules(std::span<const Output> outputs);
 
+  StateInputs& state() { return state_; }  // Filled apart from the rows, by a StatePool.
+
   int64_t rows() const { return std::ssize(tokens_); }
   std::span<const SequenceSpan> sequences() const { return sequences_; }
   std::span<const Output> outputs() const { return outputs_; }
@@ -73,6 +84,7 @@ class RunInputs {
   std::vector<int32_t> positions_;
   std::vector<int32_t> slots_;
   std::vector<SequenceSpan> sequences_;
+  StateInputs state_;
   std::vector<int32_t> pages_;
   std::vector<int32_t> wanted_rows_;
   std::vector<SampleRule> rules_;

@@ -29,6 +29,14 @@ struct StepEntry {
   bool tentative = false;
 };
 
+// One sequence's part of a call to the MTP block.
+struct DraftEntry {
+  Sequence* sequence = nullptr;
+  Token token = 0;    // The next after those that it has.
+  int64_t count = 0;  // Of the tokens to guess after that.
+  const Sampler* sampler = nullptr;
+};
+
 // The rows of one entry that are in one run.
 struct Piece {
   const StepEntry* entry;

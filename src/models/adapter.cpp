@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "files/file_io.h"
 #include "files/gguf.h"
+#include "models/gguf_order.h"
 #include "models/peft.h"
 #include "quant/codec.h"
 
@@ -37,10 +38,7 @@ Adapter import_gguf(const std::string& path, const GgufFile& file) {
 
 // A factor that is not finite would spoil even the rows that do not use it.
 void check_values(const HostTensor& tensor) {
-  require(tensor.dtype != DType::I32, "tensor {} holds integers, not weights", quote(tensor.name));
-  std::vector<float> values(tensor.shape.elements());
-  decode(tensor.dtype, tensor.bytes.data(), values);
-  require(std::ranges::all_of(values, [](float value) { return std::isfinite(value); }),
+  require(std::ranges::all_of(floats_of(tensor), [](float value) { return std::isfinite(value); }),
           "tensor {} holds a NaN or an infinity", quote(tensor.name));
 }
 
@@ -67,8 +65,10 @@ const HostTensor& base_tensor(const Checkpoint& base, std::string_view name) {
 
 void check_shape(const Checkpoint& base, std::string_view name, const Shape& shape) {
   const Shape& expected = base_tensor(base, name).shape;
-  require(shape == expected, "it is for another model: tensor {} has shape {} in the adapter and {} in the model",
-          quote(name), shape.str(), expected.str());
+  const bool is_its_one_row = expected.rank() == 1 && shape == Shape{1, expected[0]};
+  require(shape == expected || is_its_one_row,
+          "it is for another model: tensor {} has shape {} in the adapter and {} in the model", quote(name),
+          shape.str(), expected.str());
 }
 
 // A copy is left unused, so each of its rows must be the model's own, give or take the model's rounding.
@@ -124,19 +124,13 @@ void check_adapter(const Adapter& adapter, const Checkpoint& base) {
   }
 }
 
-void Adapter::reorder_rows(const Checkpoint& base, bool as_folder) {
+void Adapter::reorder(const Checkpoint& base, bool as_folder) {
   if (from_folder == as_folder) return;
   for (auto& [name, factors] : matrices) {
-    const HostTensor& up = *factors.up;
-    const std::vector<int64_t> folder_rows = gguf_row_order(base, name, up.shape);
-    if (folder_rows.empty()) continue;
-    std::vector<std::byte> bytes(up.bytes.size());
-    for (int64_t row = 0; row < up.shape[0]; ++row) {
-      const int64_t source = as_folder ? row : folder_rows[row];
-      const int64_t target = as_folder ? folder_rows[row] : row;
-      std::copy_n(up.row(source), up.row_bytes(), bytes.data() + target * up.row_bytes());
-    }
-    factors.up = make_weight(up.name, up.dtype, up.shape, std::move(bytes));
+    const Order rows = gguf_row_order(base, name, factors.up->shape);
+    const Order columns = gguf_column_order(base, name, factors.down->shape);
+    factors.up = reordered(factors.up, as_folder ? inverse(rows) : rows, {});
+    factors.down = reordered(factors.down, {}, as_folder ? inverse(columns) : columns);
   }
   from_folder = as_folder;
 }
@@ -144,7 +138,7 @@ void Adapter::reorder_rows(const Checkpoint& base, bool as_folder) {
 Adapter open_adapter(const std::string& path, const Checkpoint& base) {
   Adapter adapter = read_adapter(path);
   check_adapter(adapter, base);
-  adapter.reorder_rows(base, base.from_folder);
+  adapter.reorder(base, base.from_folder);
   return adapter;
 }
 

@@ -26,13 +26,13 @@ struct Factors {
 struct Adapter {
   std::string path;
   std::map<std::string, Factors, std::less<>> matrices;  // By the name of the model's: "blk.0.attn_q.weight".
-  bool from_folder = false;                              // Which order the rows of `up` are in, as for a Checkpoint.
+  bool from_folder = false;                              // Which order the factors are in, as for a Checkpoint.
   std::string architecture;                              // Only a GGUF file says.
   std::string base_model;                                // Only a folder says: a path, or a name on the hub.
   std::vector<Weight> base_copies;  // PEFT saves the embedding and the head themselves beside their factors.
 
-  // Puts the rows in a folder's order or in GGUF's. The adapter must have passed check_adapter.
-  void reorder_rows(const Checkpoint& base, bool as_folder);
+  // Puts the factors in a folder's order or in GGUF's. The adapter must have passed check_adapter.
+  void reorder(const Checkpoint& base, bool as_folder);
 };
 
 // Refuses anything in it that is not plain LoRA.
@@ -41,7 +41,7 @@ Adapter read_adapter(const std::string& path);
 // Throws, naming the tensor, unless the adapter fits this model.
 void check_adapter(const Adapter& adapter, const Checkpoint& base);
 
-// Read, checked, and with its rows in the model's order.
+// Read, checked, and in the model's order.
 Adapter open_adapter(const std::string& path, const Checkpoint& base);
 
 }  // namespace temper

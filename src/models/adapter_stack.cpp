@@ -4,7 +4,6 @@
 
 #include "core/math.h"
 #include "files/file_io.h"
-#include "quant/codec.h"
 
 namespace temper {
 namespace {
@@ -22,11 +21,7 @@ Weight identity(int64_t size) {
   return make_weight("identity", {size, size}, values);
 }
 
-Weight as_f32(const Weight& weight) {
-  std::vector<float> values(weight->shape.elements());
-  decode(weight->dtype, weight->bytes.data(), values);
-  return make_weight(weight->name, weight->shape, values);
-}
+Weight as_f32(const Weight& weight) { return make_weight(weight->name, weight->shape, floats_of(*weight)); }
 
 }  // namespace
 

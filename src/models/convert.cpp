@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "models/architecture.h"
+#include "models/gguf_order.h"
 #include "models/stacks.h"
 #include "quant/codec.h"
 
@@ -80,7 +81,8 @@ std::vector<std::byte> convert_piece(const Weight& tensor, DType dtype, int64_t 
 ConvertResult convert(const Checkpoint& source, const Mix& mix, const std::string& path,
                       const ConvertOptions& options) {
   require(!is_same_file(source.path, path), "{} is the model being read; give the output another name", path);
-  if (source.from_folder) load_model(source);  // Refuses one with a tensor missing or misshapen.
+  if (source.from_folder)
+    load_model(source, {}, WithMtp::IfPresent);  // Refuses one with a tensor missing or misshapen.
   const std::vector<Stack> stacks = stacks_of(source);
   const std::vector<GgufTensorInfo> tensors = output_tensors(source, stacks, mix);
   ConvertResult result;

@@ -43,9 +43,9 @@ std::vector<std::byte> encoded(const HostTensor& factor, float multiplier, DType
 
 int64_t convert_adapter(Adapter adapter, const Checkpoint& base, DType dtype, const std::string& path) {
   check_adapter(adapter, base);
-  adapter.reorder_rows(base, base.from_folder);
+  adapter.reorder(base, base.from_folder);
   load_model(base, {&adapter, 1});  // Refuses factors that no layer would take.
-  adapter.reorder_rows(base, false);
+  adapter.reorder(base, false);
 
   const bool tied = std::ranges::count(base.tensors, kHeadName, &HostTensor::name) == 0;
   if (tied && (adapter.matrices.contains(kHeadName) || adapter.matrices.contains(kEmbeddingName))) {

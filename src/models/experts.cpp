@@ -1,5 +1,6 @@
 #include "models/experts.h"
 
+#include "models/stacks.h"
 #include "ops/experts.h"
 
 namespace temper {
@@ -20,14 +21,20 @@ class MixtureOfExperts final : public FeedForward {
   MixtureOfExperts(const BlockLoader& block, const ExpertSizes& sizes) : rule_(sizes.rule) {
     Loader& loader = block.loader;
     const int width = block.sizes.width;
-    const auto name = [&](std::string_view own) { return fmt::format("blk.{}.{}", block.layer, own); };
-    router_ = loader.floats(name("ffn_gate_inp.weight"), {sizes.count, width});
-    bias_ = loader.optional_vector(name("exp_probs_b.bias"), sizes.count);
-    gate_ = loader.slabs(name("ffn_gate_exps.weight"), {sizes.count, sizes.hidden, width});
-    up_ = loader.slabs(name("ffn_up_exps.weight"), {sizes.count, sizes.hidden, width});
-    down_ = loader.slabs(name("ffn_down_exps.weight"), {sizes.count, width, sizes.hidden});
-    if (const std::string shared = name("ffn_gate_shexp.weight"); loader.has_tensor(shared)) {
-      shared_ = block.swiglu("_shexp", loader.rows_of(shared));
+    router_ = loader.floats(block.name("ffn_gate_inp.weight"), {sizes.count, width});
+    bias_ = loader.optional_vector(block.name("exp_probs_b.bias"), sizes.count);
+    if (const std::string both = block.name("ffn_gate_up_exps.weight"); loader.has_tensor(both)) {
+      const Weight& stack = loader.take(both, {sizes.count, int64_t{2} * sizes.hidden, width});
+      gate_ = slice_experts(*stack, block.name("ffn_gate_exps.weight"), 0, 2);
+      up_ = slice_experts(*stack, block.name("ffn_up_exps.weight"), 1, 2);
+    } else {
+      gate_ = loader.slabs(block.name("ffn_gate_exps.weight"), {sizes.count, sizes.hidden, width});
+      up_ = loader.slabs(block.name("ffn_up_exps.weight"), {sizes.count, sizes.hidden, width});
+    }
+    down_ = loader.slabs(block.name("ffn_down_exps.weight"), {sizes.count, width, sizes.hidden});
+    if (const std::string shared = block.name("ffn_gate_shexp.weight");
+        sizes.gated_shared || loader.has_tensor(shared)) {
+      shared_ = block.swiglu("_shexp", loader.rows_of(shared), sizes.gated_shared);
     }
   }
 

@@ -11,6 +11,7 @@ struct ExpertSizes {
   int count = 0;
   int hidden = 0;  // Of each routed expert.
   RoutingRule rule;
+  bool gated_shared = false;  // There is a shared expert, and each row takes a share of it: see BlockLoader::swiglu.
 };
 
 // Reads the expert_* keys. `defaults` is the architecture's rule, for what a file leaves unsaid. Groups are ranked by

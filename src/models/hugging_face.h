@@ -11,9 +11,11 @@ namespace temper {
 // A folder's config.json, on its way to becoming GGUF keys.
 class FolderConfig {
  public:
-  // Nested keys are joined by dots ("rope_scaling.factor", "layer_types.0"), and nulls are left out.
+  // Nested keys are joined by dots ("rope_scaling.factor", "layer_types.0"), and nulls are left out. Those of a
+  // text_config stand as if they were at the top.
   Metadata json;
   Metadata gguf;
+  int64_t mtp_layers = 0;  // Among the tensors, whatever config.json says: `transformers` drops them when it saves.
 
   int64_t size(std::string_view json_key, std::optional<int64_t> fallback = {}) const;  // From 1 to 2^30.
   // These put the architecture's name before the key.

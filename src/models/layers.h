@@ -27,6 +27,7 @@ Model load_ends(Loader& loader, const Sizes& sizes);
 struct AttentionOptions {
   bool head_norms = false;  // Each query and key head is RMS-normalised before it is turned.
   int window = 0;           // As in Attention.
+  bool gated = false;       // Each query head is followed by gates, whose sigmoids multiply its result.
 };
 
 // Loads the layers of block `layer`. Each projection has a bias if the checkpoint holds one.
@@ -40,6 +41,7 @@ struct BlockLoader {
     int64_t outputs;
   };
 
+  std::string name(std::string_view own) const;  // "blk.3.ssm_a"
   RmsNorm norm(std::string_view name) const;
   // Matrices that multiply one input, with their adapters.
   Dense dense(std::initializer_list<Matrix> matrices, int64_t inputs) const;
@@ -47,8 +49,9 @@ struct BlockLoader {
   std::shared_ptr<const Mixer> attention(const Rotary& rotary, const AttentionOptions& options = {}) const;
   // down(silu(gate(x)) * up(x))
   std::shared_ptr<const FeedForward> swiglu() const { return swiglu("", sizes.feed_forward); }
-  // The same from tensors whose names end in `suffix`, such as ffn_up_shexp.
-  std::shared_ptr<const FeedForward> swiglu(std::string_view suffix, int64_t hidden) const;
+  // The same from tensors whose names end in `suffix`, such as ffn_up_shexp. If `gated`, the result is multiplied by
+  // the sigmoid of one more output, ffn_gate_inp with that suffix.
+  std::shared_ptr<const FeedForward> swiglu(std::string_view suffix, int64_t hidden, bool gated = false) const;
 };
 
 }  // namespace temper

@@ -6,7 +6,6 @@
 
 #include "files/file_io.h"
 #include "models/stacks.h"
-#include "quant/codec.h"
 
 namespace temper {
 namespace {
@@ -22,10 +21,12 @@ constexpr std::array<std::string_view, 12> kArithmeticKeys = {
 
 }  // namespace
 
-Loader::Loader(const Checkpoint& checkpoint, const Architecture& architecture, std::span<const Adapter> adapters)
+Loader::Loader(const Checkpoint& checkpoint, const Architecture& architecture, std::span<const Adapter> adapters,
+               WithMtp mtp)
     : checkpoint_(checkpoint),
       architecture_(architecture.name),
       pairing_(checkpoint.from_folder ? RopePairing::Halves : architecture.gguf_pairing),
+      mtp_(mtp),
       adapters_(adapters) {
   for (const Weight& tensor : checkpoint.tensors) tensors_.emplace(tensor->name, tensor);
 }
@@ -109,9 +110,12 @@ Weight Loader::vector(std::string_view name, int64_t length) { return floats(nam
 
 Weight Loader::floats(std::string_view name, const Shape& shape) {
   const Weight& tensor = take(name, shape);
-  std::vector<float> values(shape.elements());
-  decode(tensor->dtype, tensor->bytes.data(), values);
-  return make_weight(tensor->name, tensor->shape, values);
+  return make_weight(tensor->name, tensor->shape, floats_of(*tensor));
+}
+
+Weight Loader::one_row(std::string_view name, int64_t length) {
+  const Weight& tensor = take(name, find(name)->shape.rank() == 1 ? Shape{length} : Shape{1, length});
+  return make_weight(tensor->name, {1, length}, floats_of(*tensor));
 }
 
 Weight Loader::optional_vector(std::string_view name, int64_t length) {

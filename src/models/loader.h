@@ -18,9 +18,12 @@ constexpr int kMaxHeadDim = 4096;
 // An architecture's way into a checkpoint. It checks what it hands out, and remembers what was never asked for.
 class Loader {
  public:
-  Loader(const Checkpoint& checkpoint, const Architecture& architecture, std::span<const Adapter> adapters);
+  Loader(const Checkpoint& checkpoint, const Architecture& architecture, std::span<const Adapter> adapters,
+         WithMtp mtp);
 
   RopePairing pairing() const { return pairing_; }
+  bool from_folder() const { return checkpoint_.from_folder; }
+  bool wants_mtp() const { return mtp_ != WithMtp::No; }
   int64_t total_bytes() const;
   AdapterStack& adapters() { return adapters_; }
 
@@ -37,6 +40,7 @@ class Loader {
   const Weight& take(std::string_view name, const Shape& shape);          // Likewise, of any shape.
   Weight vector(std::string_view name, int64_t length);                   // As F32.
   Weight optional_vector(std::string_view name, int64_t length);
+  Weight one_row(std::string_view name, int64_t length);     // As F32 [1, length], though files may leave out the 1.
   Weight floats(std::string_view name, const Shape& shape);  // As F32.
   // A stack of [experts, outputs, inputs]: the tensor itself, or its pieces (see stacks.h).
   std::vector<Weight> slabs(std::string_view name, const Shape& shape);
@@ -55,6 +59,7 @@ class Loader {
   const Checkpoint& checkpoint_;
   std::string_view architecture_;
   RopePairing pairing_;
+  WithMtp mtp_;
   std::map<std::string_view, Weight> tensors_;
   std::set<const HostTensor*> taken_;
   std::set<std::string, std::less<>> read_keys_;

@@ -34,19 +34,26 @@ Weight view_of_rows(const HostTensor& tensor, std::string name, int64_t first, i
 
 std::string piece_name(std::string_view stack, int64_t index) { return fmt::format("{}.{}", stack, index); }
 
+std::vector<Weight> slice_experts(const HostTensor& tensor, std::string_view name, int64_t part, int64_t parts) {
+  const int64_t height = tensor.shape[1] / parts;
+  std::vector<Weight> pieces;
+  for (int64_t expert = 0; expert < tensor.shape[0]; ++expert) {
+    pieces.push_back(view_of_rows(tensor, piece_name(name, expert), (expert * parts + part) * height, height));
+  }
+  return pieces;
+}
+
 std::vector<Weight> expert_pieces(const Weight& tensor) {
   std::string_view rest = tensor->name;
   unsigned layer = 0;
   if (!consume(rest, "model.layers.") || !consume_index(rest, layer) || !consume(rest, ".mlp.experts.")) return {};
-  const auto name = [&](std::string_view role, int64_t expert) {
-    return piece_name(fmt::format("blk.{}.ffn_{}_exps.weight", layer, role), expert);
-  };
+  const auto name = [&](std::string_view role) { return fmt::format("blk.{}.ffn_{}_exps.weight", layer, role); };
   const Shape& shape = tensor->shape;
 
   if (unsigned expert = 0; consume_index(rest, expert)) {
     for (const std::string_view role : {"gate", "up", "down"}) {
       if (rest != fmt::format(".{}_proj.weight", role)) continue;
-      return {view_of_rows(*tensor, name(role, expert), 0, shape.rows())};
+      return {view_of_rows(*tensor, piece_name(name(role), expert), 0, shape.rows())};
     }
     return {};
   }
@@ -57,12 +64,10 @@ std::vector<Weight> expert_pieces(const Weight& tensor) {
   if (roles.empty()) return {};
   require(shape.rank() == 3 && shape[0] <= kMaxExperts && shape[1] % std::ssize(roles) == 0,
           "tensor {} has shape {}, which is not a stack of experts", quote(tensor->name), shape.str());
-  const int64_t height = shape[1] / std::ssize(roles);
   std::vector<Weight> pieces;
-  for (int64_t expert = 0; expert < shape[0]; ++expert) {
-    for (const std::string_view role : roles) {
-      pieces.push_back(view_of_rows(*tensor, name(role, expert), std::ssize(pieces) * height, height));
-    }
+  for (int64_t part = 0; part < std::ssize(roles); ++part) {
+    const std::vector<Weight> slices = slice_experts(*tensor, name(roles[part]), part, std::ssize(roles));
+    pieces.insert(pieces.end(), slices.begin(), slices.end());
   }
   return pieces;
 }

@@ -14,6 +14,9 @@ namespace temper {
 
 std::string piece_name(std::string_view stack, int64_t index);
 
+// The pieces of stack `name`, as views of a tensor that holds `parts` such matrices for each expert, one above another.
+std::vector<Weight> slice_experts(const HostTensor& tensor, std::string_view name, int64_t part, int64_t parts);
+
 // A folder's tensor as pieces, which are views of it. Empty if it is not of routed experts. It may be one expert's
 // matrix, or those of a whole layer: experts.down_proj, or experts.gate_up_proj with each gate above its up.
 std::vector<Weight> expert_pieces(const Weight& tensor);

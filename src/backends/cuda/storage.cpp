@@ -13,6 +13,7 @@
 #include "ops/latent.h"
 #include "ops/linear.h"
 #include "ops/rope_store.h"
+#include "ops/scatter.h"
 
 namespace temper::cuda {
 namespace {
@@ -26,6 +27,7 @@ std::vector<Value> half_operands(const Op& op) {
   if (op.is<DeltaNet>()) return {op.as<DeltaNet>().x, op.as<DeltaNet>().out};
   if (op.is<Gate>()) return {op.as<Gate>().x, op.as<Gate>().input, op.as<Gate>().out};
   if (op.is<Attention>()) return {op.as<Attention>().queries, op.as<Attention>().gates, op.as<Attention>().out};
+  if (op.is<Scatter>()) return {op.as<Scatter>().x};
   if (op.is<HeadLinear>()) return {op.as<HeadLinear>().x, op.as<HeadLinear>().out};
   if (op.is<LatentStore>()) {
     const auto& store = op.as<LatentStore>();

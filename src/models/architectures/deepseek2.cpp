@@ -4,6 +4,7 @@
 #include "models/experts.h"
 #include "models/hugging_face.h"
 #include "models/latent_attention.h"
+#include "models/mtp.h"
 
 namespace temper {
 namespace {
@@ -73,13 +74,7 @@ std::vector<Weight> import_tensor(const FolderConfig& config, const Weight& tens
 
 Model load(Loader& loader) {
   Sizes sizes = read_sizes(loader);
-  // The last blocks may serve only to draft further tokens.
-  if (loader.is_set("nextn_predict_layers")) {
-    const int drafting = loader.size("nextn_predict_layers");
-    require(drafting < sizes.layers, "nextn_predict_layers is {}, of only {} blocks", drafting, sizes.layers);
-    sizes.layers -= drafting;
-    loader.leave_blocks(sizes.layers, drafting);
-  }
+  set_aside_mtp_blocks(loader, sizes);
   const LatentSizes latent = read_latent_sizes(loader, sizes);
   const ExpertSizes experts = read_expert_sizes(loader, {.gating = Gating::Softmax});
   const int dense_layers = loader.is_set("leading_dense_block_count") ? loader.size("leading_dense_block_count") : 0;
