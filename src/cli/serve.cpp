@@ -32,8 +32,7 @@ class ServeCommand final : public Command {
     declare_chat_defaults(flags, chat_defaults_);
     declare_sampling(flags, defaults_);
     defaults_.sampling.seed = server::kRandomSeed;
-    flags.add("--jinja,--metrics,-cb,--cont-batching,-kvu,--kv-unified,--no-context-shift", always_so_,
-              "Accepted: these are always so");
+    declare_needless(flags);
   }
 
   int run() override {
@@ -93,7 +92,6 @@ class ServeCommand final : public Command {
   bool skip_warm_up_ = false;
   bool skip_cache_ = false;
   bool skip_adapters_ = false;
-  bool always_so_ = false;
 };
 
 const CommandRegistration<ServeCommand> kServe("serve", "Serve a model over HTTP, with OpenAI's API");

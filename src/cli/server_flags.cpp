@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
+#include "core/log.h"
 #include "files/file_io.h"
 
 namespace temper {
@@ -49,6 +50,19 @@ void declare_server(Flags& flags, server::ServerOptions& options) {
   flags.add("--no-webui,--no-ui", options.no_chat_page, "Leave out the chat page");
 }
 
+void declare_needless(Flags& flags) {
+  static bool unread = false;
+  flags.add("--jinja,--metrics,-cb,--cont-batching,-kvu,--kv-unified,--no-context-shift,--no-mmproj,--no-slots", unread,
+            "Accepted: these are always so");
+  for (const std::string names : {"--cache-reuse", "-cram,--cache-ram", "-ctxcp,--ctx-checkpoints", "--keep",
+                                  "-sps,--slot-prompt-similarity", "-tb,--threads-batch"}) {
+    const auto warn = [names](const std::string& /*value*/) {
+      log_warning("{} has no effect", split(names, ',').back());
+    };
+    flags.add_callback(names, warn, "Accepted, with no effect").shown_as("N");
+  }
+}
+
 void read_key_variables(server::ServerOptions& options) {
   if (!options.api_keys.empty()) return;
   if (const char* keys = std::getenv("LLAMA_API_KEY"); keys && *keys) add_keys(split(keys, ','), options);
@@ -64,12 +78,14 @@ void declare_chat_defaults(Flags& flags, Json& defaults) {
   const auto reasoning = [&defaults](const std::string& text) {
     if (text != "auto") defaults["chat_template_kwargs"]["enable_thinking"] = text == "on";
   };
+  const auto budget = [reasoning](const std::string& text) { reasoning(text == "0" ? "off" : "auto"); };
   const auto format = [&defaults](const std::string& text) { defaults["reasoning_format"] = text; };
 
   flags.add_callback("--chat-template-kwargs", variables, "Variables for the chat template").shown_as("JSON");
   flags.add_callback("-rea,--reasoning", reasoning, "Whether the template asks the model to reason")
       .one_of({"on", "off", "auto"})
       .bare("on");
+  flags.add_callback("--reasoning-budget", budget, "0 is --reasoning off, and -1 no limit").one_of({"-1", "0"});
   flags.add_callback("--reasoning-format", format, "With none, reasoning stays in the content")
       .one_of({"auto", "deepseek", "none"});
 }

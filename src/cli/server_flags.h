@@ -8,6 +8,8 @@ namespace temper {
 
 // Where the server listens, who may ask, and its limits.
 void declare_server(Flags& flags, server::ServerOptions& options);
+// llama-server's flags that only tune its speed, or turn on what is always on here.
+void declare_needless(Flags& flags);
 // Adds the keys that llama.cpp's server would take from the environment, if no flag gave any.
 void read_key_variables(server::ServerOptions& options);
 

@@ -68,7 +68,7 @@ Answer::Answer(const Service& service, const Order& order, std::shared_ptr<Excha
       place_(std::move(place)),
       id_(random_id(style_.api == Api::Chat ? "chatcmpl-" : "cmpl-")),
       created_(std::time(nullptr)),
-      choices_(order.prompts.size() * completions_, {.parser = ReplyParser(style_.shape)}) {}
+      choices_(order.choices(), {.parser = ReplyParser(style_.shape)}) {}
 
 void Answer::begin() {
   if (!exchange_ || !style_.stream) return;

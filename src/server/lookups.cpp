@@ -11,6 +11,7 @@
 namespace temper::server {
 namespace {
 
+constexpr size_t kMaxPieces = 1'000'000;
 const int64_t kStartTime = std::time(nullptr);
 
 Json model_of(const Service& service) {
@@ -101,7 +102,7 @@ HttpResponse list_metrics(const GeneratorStatistics& now, int64_t open_requests,
   add("temper:kv_pages_in_use", now.pages_in_use, "Pages that unfinished sequences hold.");
   add("temper:kv_pages_cached", now.cached_pages, "Pages kept only for later prompts.");
   add("temper:kv_pages_free", now.free_pages, "Pages that hold nothing.");
-  add("temper:requests_open", open_requests, "Requests that are not yet answered.");
+  add("temper:requests_open", open_requests, "Requests that are not yet answered, once for each choice.");
   add("temper:requests_refused_total", refused_requests, "Requests that found the queue full.");
   return {.content_type = "text/plain; version=0.0.4", .body = text};
 }
@@ -110,9 +111,11 @@ HttpResponse tokenize(const Service& service, const Json& body) {
   const Fields fields(body);
   const EncodeOptions options{fields.boolean("add_special", false), fields.boolean("parse_special", true)};
   const bool with_pieces = fields.boolean("with_pieces", false);
+  const Json* content = fields.find("content");
+  const std::vector<Token> tokens = content ? read_tokens(*content, service, options) : std::vector<Token>();
+  require(!with_pieces || tokens.size() <= kMaxPieces, "'with_pieces' takes at most {} tokens", kMaxPieces);
   std::string text;  // A tree of millions of tokens would take many times the memory.
-  for (const Token token :
-       fields.find("content") ? read_tokens(*fields.find("content"), service, options) : std::vector<Token>()) {
+  for (const Token token : tokens) {
     if (!text.empty()) text += ',';
     text +=
         with_pieces ? to_text({{"id", token}, {"piece", piece_of(service.tokenizer, token)}}) : std::to_string(token);

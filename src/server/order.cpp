@@ -153,8 +153,7 @@ Order read_order(Api api, Json body, const Service& service, const AdapterScales
   }
   order.settings.text.shown = service.trie.markers();
 
-  require(std::ssize(order.prompts) * order.settings.completions <= kMaxChoices,
-          "the prompts times 'n' are more than {}", kMaxChoices);
+  require(order.choices() <= kMaxChoices, "the prompts times 'n' are more than {}", kMaxChoices);
   for (const std::vector<Token>& prompt : order.prompts) {
     require(!prompt.empty(), "the prompt is empty");
     if (std::ssize(prompt) > service.context) throw ContextExceeded(std::ssize(prompt), service.context);

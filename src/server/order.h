@@ -29,6 +29,8 @@ struct Order {
   Request settings;  // For each of them.
   std::shared_ptr<const grammar::Grammar> grammar;
   AnswerStyle style;
+
+  int64_t choices() const { return std::ssize(prompts) * settings.completions; }
 };
 
 // `adapters` are the scales for a request that gives none.

@@ -160,13 +160,20 @@ HttpResponse Server::look_up(const Route& route) const {
   }
 }
 
-void Server::handle(HttpRequest request, const std::shared_ptr<Exchange>& exchange) {
-  if (open_requests_ >= service_.load()->sequences + options_.max_queue) {
+// A request that is alone is never refused, since it would be no better off later.
+std::shared_ptr<void> Server::take_places(int64_t count, Exchange& exchange) {
+  if (open_requests_ > 0 && open_requests_ + count > service_.load()->sequences + options_.max_queue) {
     ++refused_requests_;
-    return exchange->send(error_response(503, fmt::format("the queue is full: {} requests wait", options_.max_queue)));
+    exchange.send(error_response(503, fmt::format("the queue is full: it has {} places", options_.max_queue)));
+    return nullptr;
   }
-  ++open_requests_;
-  std::shared_ptr<void> place(nullptr, [this](void* /*nothing*/) { --open_requests_; });
+  open_requests_ += count;
+  return {this, [count](Server* server) { server->open_requests_ -= count; }};
+}
+
+void Server::handle(HttpRequest request, const std::shared_ptr<Exchange>& exchange) {
+  std::shared_ptr<void> place = take_places(1, *exchange);
+  if (!place) return;
   const Route& route = *Route::find(request.method, request.path);
   http_.offload([this, &route, body = std::move(request.body), adapters = adapters_, exchange,
                  place = std::move(place)]() mutable {
@@ -187,7 +194,9 @@ std::function<void()> Server::work_on(const Route& route, const std::string& bod
   if (route.kind == Chat || route.kind == Text) {
     Order order = read_order(route.kind == Chat ? Api::Chat : Api::Text, std::move(json), service, adapters);
     return [this, &service, order = std::move(order), exchange, place = std::move(place)]() mutable {
-      start_task(std::move(order), service, engine_, http_, exchange, std::move(place));
+      place.reset();  // For one a choice, now that their number is known.
+      place = take_places(order.choices(), *exchange);
+      if (place) start_task(std::move(order), service, engine_, http_, exchange, std::move(place));
     };
   }
   if (route.kind == SetAdapters) {

@@ -15,7 +15,7 @@ struct ServerOptions {
   HttpOptions http;
   std::vector<std::string> api_keys;              // With none, anybody may ask.
   std::vector<std::string> cors_origins = {"*"};  // The web pages that may read answers.
-  int64_t max_queue = 1024;                       // Requests, beyond those that can run at once.
+  int64_t max_queue = 1024;                       // Choices, beyond those that can run at once.
   bool no_chat_page = false;
 };
 
@@ -37,6 +37,7 @@ class Server {
   std::string cors_headers(const HttpRequest& request) const;
   std::optional<HttpResponse> screen(const HttpRequest& request) const;
   bool is_authorised(const HttpRequest& request) const;
+  std::shared_ptr<void> take_places(int64_t count, Exchange& exchange);  // Null, having answered, if there is no room.
   void handle(HttpRequest request, const std::shared_ptr<Exchange>& exchange);
   HttpResponse look_up(const Route& route) const;
   std::function<void()> work_on(const Route& route, const std::string& body, const AdapterScales& adapters,

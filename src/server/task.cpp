@@ -20,7 +20,7 @@ class Task : public std::enable_shared_from_this<Task> {
         service_(service),
         http_(http),
         answer_(std::move(answer)),
-        choices_(order_.prompts.size() * order_.settings.completions) {}
+        choices_(order_.choices()) {}
 
   void submit(Generator& generator) {
     try {

@@ -41,7 +41,8 @@ class Server:
 
     def await_log(self, pattern):
         wait_for(lambda: re.search(pattern, self.log()) or self.process.poll() is not None)
-        assert (found := re.search(pattern, self.log())), self.log()
+        found = re.search(pattern, self.log())
+        assert found, self.log()
         return found
 
     def socket(self):

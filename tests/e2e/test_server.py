@@ -16,7 +16,7 @@ def flags(device, synth_model):
 
 @pytest.fixture(scope="module")
 def server(temper, flags):
-    with serving(temper, *flags, "-c", 512, "-a", "tiny") as server:
+    with serving(temper, *flags, "-c", 512, "-a", "tiny", "--jinja", "--cache-reuse", 256) as server:
         yield server
 
 

@@ -1,4 +1,4 @@
-"""The server as real clients see it: OpenAI's own library, a browser and a load balancer."""
+"""The server as real clients see it: OpenAI's own library, a browser and a load balancer. And beside llama-server."""
 
 import contextlib
 import http.client
@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 from conftest import REPO
-from serving import PATIENCE, TEXT, events, serving, wait_for, write_scripted_model
+from serving import CHAT, HELLO, PATIENCE, TEXT, Server, events, serving, wait_for, write_scripted_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # OpenAI says so of /v1/completions.
 
@@ -90,6 +90,47 @@ def test_openai_structured_output_and_tools(openai, client):
     assert (choice.finish_reason, type(call.function.parsed_arguments)) == ("tool_calls", Capital)
     history = [*FRANCE["messages"], choice.message, {"role": "tool", "tool_call_id": call.id, "content": "Right."}]
     assert client.chat.completions.create(**FRANCE | {"messages": history}, max_tokens=4).choices[0].message.content
+
+
+def paths_of(value, path=""):
+    """Where a JSON value has something, whatever the place in a list."""
+    if isinstance(value, dict):
+        return {found for key, item in value.items() for found in paths_of(item, f"{path}.{key}")}
+    if isinstance(value, list):
+        return {found for item in value for found in paths_of(item, f"{path}[]")}
+    return set() if value is None else {path}
+
+
+def test_answers_have_what_llama_servers_have(temper, device, synth_model, llama_cpp, tmp_path):
+    flags = ["-m", synth_model("tiny-llama"), "-c", 512, "-t", 1]
+    command = [llama_cpp / "bin" / "llama-server", *flags, "--host", "127.0.0.1", "--port", 0, "--offline"]
+    with contextlib.ExitStack() as stack:
+        ours = stack.enter_context(serving(temper, *flags, "--device", device))
+        log = stack.enter_context((tmp_path / "log").open("w"))
+        process = stack.enter_context(subprocess.Popen(list(map(str, command)), stdout=log, stderr=log))
+        stack.callback(process.kill)
+        theirs = Server(process, tmp_path / "log")
+
+        text = {"content": "é<|im_end|> and so on"}
+        for path, body in [
+            ("/health", None),
+            ("/tokenize", text),
+            ("/tokenize", text | {"parse_special": False, "with_pieces": True}),
+            ("/detokenize", {"tokens": [195, 169, 258, 400]}),
+            ("/apply-template", {"messages": HELLO}),
+            ("/lora-adapters", None),
+        ]:
+            assert ours(path, body) == theirs(path, body)
+
+        short = {"max_tokens": 3, "logit_bias": [[65, 100]], "stream_options": {"include_usage": True}}
+        chat = short | {"messages": HELLO, "logprobs": True, "top_logprobs": 2}
+        for path, body in [(CHAT, chat), (TEXT, short | {"prompt": "a", "logprobs": 2})]:
+            answer, expected = ours(path, body), theirs(path, body)
+            assert paths_of(answer) >= paths_of(expected)
+            assert answer["usage"] == expected["usage"]
+            assert paths_of(ours.stream(path, body)) >= paths_of(theirs.stream(path, body))
+        too_long = [server(TEXT, {"prompt": [1] * 623}, 400) | {"message": ""} for server in (ours, theirs)]
+        assert too_long[0] == too_long[1]
 
 
 @pytest.fixture

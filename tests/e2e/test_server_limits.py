@@ -70,7 +70,7 @@ def test_idle_clients_are_dropped(temper, flags):
         with server.socket() as silent:
             assert silent.recv(1) == b""
         with contextlib.closing(server.send(TEXT, ENDLESS | {"logprobs": 20, "n": 4})):  # It reads nothing.
-            server.await_metrics(requests_open=1)
+            server.await_metrics(requests_open=4)
             server.await_metrics(requests_open=0, kv_pages_in_use=0)
 
 
@@ -101,6 +101,7 @@ def test_a_hang_up_stops_the_work_wherever_it_is(server):
     before = server.await_metrics(requests_open=0, kv_pages_in_use=0)
     decoding = server.send(TEXT, ENDLESS | {"stream": False})
     server.await_metrics(requests_processing=1)
+    assert "the queue is full" in server(TEXT, {"prompt": "a", "n": 2}, 503)["message"]
     queued = server.send(TEXT, {"prompt": [3] * 1000})
     server.await_metrics(requests_deferred=1)
     assert "the queue is full" in server(TEXT, {"prompt": "a"}, 503)["message"]

@@ -47,6 +47,10 @@ class Grammar {
   Node declare() { return add({}); }
   Node define(Node declared, Node definition);
 
+  // To give up on a part: cut() drops the nodes that were made since size() was taken.
+  size_t size() const { return steps_.size(); }
+  void cut(size_t size) { steps_.resize(size); }
+
   // Removes the nodes from which no text can be finished, so that a match never runs into a dead end. Returns whether
   // any text matches at all.
   bool finish(Node start);

@@ -18,6 +18,7 @@ using grammar::Node;
 Node arguments(Grammar& grammar, const ReplyDemands& demands, const ReplyDemands::Function& function) {
   static const Json kNoParameters = {{"properties", Json::object()}};
   const grammar::Tags* tags = demands.format->tags ? &*demands.format->tags : nullptr;
+  const size_t before = grammar.size();
   try {
     return grammar::arguments_rule(grammar, function.parameters ? *function.parameters : kNoParameters, tags);
   } catch (const Error& error) {
@@ -25,6 +26,7 @@ Node arguments(Grammar& grammar, const ReplyDemands& demands, const ReplyDemands
         fmt::format("the parameters of {} cannot be enforced: {}", quote(function.name), error.what());
     if (function.strict || demands.must_call) throw Error(cause);
     log_warning("{}; any arguments are allowed", cause);
+    grammar.cut(before);
     return grammar::arguments_rule(grammar, true, tags);
   }
 }
