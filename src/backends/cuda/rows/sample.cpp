@@ -30,6 +30,8 @@ void record(Builder& builder, const Op& op, const Config& /*config*/) {
 
 }  // namespace
 
-void add_sample(Kernels& kernels, const Gpu& /*gpu*/) { kernels.add({.op = Sample::kName, .name = "select"}, record); }
+void add_sample(Kernels& kernels, const Gpu& /*gpu*/) {
+  kernels.add({.op = Sample::kName, .name = "select", .version = 2}, record);
+}
 
 }  // namespace temper::cuda

@@ -47,6 +47,14 @@ __global__ void __launch_bounds__(kScanWarps* kWarpLanes) scan_logits(const Samp
 
 using Weight = unsigned long long;  // Integers, so that the order of atomic additions does not matter.
 
+// In two halves, since a 64-bit atomic on shared memory is a loop that crawls when threads contend.
+TEMPER_DEVICE_INLINE void add_weight(Weight& bin, Weight weight) {
+  auto* halves = reinterpret_cast<uint32_t*>(&bin);
+  const uint32_t before = atomicAdd(&halves[0], static_cast<uint32_t>(weight));
+  const auto carry = static_cast<uint32_t>((weight + before) >> 32);
+  if (carry != 0) atomicAdd(&halves[1], carry);
+}
+
 // Unsigned integers in the order of the floats.
 TEMPER_DEVICE_INLINE uint32_t ordered(float value) {
   const uint32_t bits = __float_as_uint(value);
@@ -75,13 +83,13 @@ TEMPER_DEVICE_INLINE float select_threshold(Weight target, ForEach for_each) {
       const uint32_t key = ordered(value);
       if ((key ^ prefix) >> shift >> 8 != 0) return;
       if ((key >> shift & 255) != bin && run != 0) {
-        atomicAdd(&bins[bin], run);
+        add_weight(bins[bin], run);
         run = 0;
       }
       bin = key >> shift & 255;
       run += weight;
     });
-    if (run != 0) atomicAdd(&bins[bin], run);
+    if (run != 0) add_weight(bins[bin], run);
     __syncthreads();
 
     if (threadIdx.x < kWarpLanes) {  // A lane to eight bins, from the top down.
