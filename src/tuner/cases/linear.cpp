@@ -354,10 +354,10 @@ void add_linear_benchmarks(Cases& cases) {
     if (sensitive != format) add_widths({.matrices = {{sensitive, width}}, .inputs = hidden, .residual = true}, 4096);
     add_widths({.matrices = {{sensitive, vocabulary}}, .inputs = width}, 32);
   }
-  for (const int rows : {1, 2, 4, 8, 9, 16, 17, 32, 33, 64, 128, 256, 512}) {
-    const RowKind row_kind = rows <= 32 ? RowKind::Decode : RowKind::Prompt;
-    cases.push_back(make_case(LinearSpec{row_kind, {{DType::Q4_K, 57344}}, rows, 4096}));
-  }
+  for (const int rows : {1, 2, 4, 5, 8, 9, 16, 17, 32, 33, 48, 64})
+    cases.push_back(make_case(LinearSpec{RowKind::Decode, {{DType::Q4_K, 57344}}, rows, 4096}));
+  for (const int rows : {1, 8, 9, 32, 33, 64, 65, 128, 129, 192, 256, 257, 384, 385, 512})
+    cases.push_back(make_case(LinearSpec{RowKind::Prompt, {{DType::Q4_K, 57344}}, rows, 4096}));
   add_widths({.matrices = {{DType::Q8_0, 3072}, {DType::Q8_0, 3072}}, .inputs = 1024, .gated = true}, 512);
 
   // Llama-3.1-8B's four products, with an adapter on every projection.

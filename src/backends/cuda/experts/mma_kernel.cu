@@ -1,6 +1,8 @@
 // Groups of up to 32 picks, in any format and on any GPU: wide steps of decode rows, and prompts where there is no
 // wgmma kernel. A consumer warp owns one row tile, and decodes each chunk once for all of the group's picks.
 
+#include <utility>
+
 #include "backends/cuda/experts/pipeline.cuh"
 #include "backends/cuda/weights/tile_loop.cuh"
 
@@ -37,6 +39,7 @@ __global__ void __launch_bounds__(kProducerThreads + kMaxGroupRowTiles * kWarpLa
   const int own_place = lane_index() % 8 * kPickChunkBytes + (lane_index() / 8 ^ lane_index() % 8) * 16;
   pipeline.for_each_job([&](const Group& group, int first_row_tile) {
     float totals[1][kSums] = {};
+    float span[kSums] = {};
 #pragma unroll 1
     for (int column_tile = 0; column_tile < p.product.column_tiles; ++column_tile) {
       const std::byte* tile = pipeline.weights.wait_for_data() + warp * p.product.tile_bytes;
@@ -51,7 +54,10 @@ __global__ void __launch_bounds__(kProducerThreads + kMaxGroupRowTiles * kWarpLa
       pipeline.x.release(pipeline.x.stage());
       pipeline.x.advance();
 #pragma unroll
-      for (int i = 0; i < kSums; ++i) totals[0][i] += sums[i];
+      for (int i = 0; i < kSums; ++i) span[i] += sums[i];
+      if (column_tile % kStrands != kStrands - 1 && column_tile + 1 < p.product.column_tiles) continue;
+#pragma unroll
+      for (int i = 0; i < kSums; ++i) totals[0][i] += std::exchange(span[i], 0);
     }
     pipeline.finish(group, first_row_tile + warp, totals);
   });

@@ -3,8 +3,8 @@
 // The arguments of the kernels that multiply by experts. A "pick" is one slot of one row, numbered row * used + slot.
 //
 // The arithmetic of decode rows, in every kernel that takes them: each weight tile is summed from zero on the tensor
-// cores, and a row's tiles are added in order. So any warp may take any tile. The picks' results are then multiplied
-// by their weights and added in order, and the residual last.
+// cores, and is a strand of a span of four, as in linear/spans.h. The picks' results are then multiplied by their
+// weights and added in order, and the residual last.
 
 #include "backends/cuda/kernel.h"
 #include "backends/cuda/weights/tile_shape.h"
@@ -35,27 +35,6 @@ struct Mixing {
   int used;
   int outputs;
 };
-
-constexpr int kRowWarps = 16;
-constexpr int kRowThreads = kRowWarps * kWarpLanes;
-constexpr int kMaxRowTiles = kRowThreads;      // For a block: one to a thread.
-constexpr int kMaxRowLines = kRowThreads / 8;  // Likewise one pair of rows.
-
-// Grid: shares of a row's work, by rows.
-struct RowParams {
-  ExpertProduct product;
-  const int32_t* picks;
-  bool picks_are_ready;  // They were complete before this kernel could start.
-  Activations hidden;    // The result, by pick, if it is gated.
-  Mixing mixing;         // Otherwise. Its `used` is always set.
-  int stages;
-  // Shared memory: barriers from 0, then these.
-  int ring_offset;
-  int sums_offset;
-  int x_offset;
-};
-
-Kernel<RowParams> row_kernel();
 
 // Some picks of one expert: a run of `order`.
 struct alignas(16) Group {

@@ -1,11 +1,16 @@
 #pragma once
 
-// A warp applies the routing rule to one row. Expert 32i + lane is a lane's i-th, and stays in its registers.
+// A warp applies the routing rule to one row, in shared memory. A lane owns every 32nd run of four experts. The code is
+// short because it runs once on a multiprocessor, and fetching it takes longer than running it.
 
 #include "backends/cuda/device/reduce.cuh"
 #include "backends/cuda/experts/route_params.h"
 
 namespace temper::cuda {
+
+TEMPER_DEVICE_INLINE float add_products(float4 a, float4 b, float sum) {
+  return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
+}
 
 // Keys as integers in the same order, which one instruction reduces across a warp. Every key is above 0.
 TEMPER_DEVICE_INLINE uint32_t ordered(float key) {
@@ -34,74 +39,95 @@ TEMPER_DEVICE_INLINE uint32_t eligible_groups(const Picking& p, const float* key
   return __ballot_sync(kAllLanes, above < p.used_groups);
 }
 
-// `values` are the logits, with minus infinity past the last expert.
-template <int kOwn>
-TEMPER_DEVICE_INLINE void pick_experts(const Picking& p, int64_t row, float (&values)[kOwn], float* shared) {
-  const auto expert = [](int i) { return i * kWarpLanes + lane_index(); };
+// Calls visit(first expert) for the lane's runs.
+template <class Visit>
+TEMPER_DEVICE_INLINE void for_each_run(const Picking& p, Visit visit) {
+#pragma unroll 1
+  for (int first = 4 * lane_index(); first < p.experts; first += 4 * kWarpLanes) visit(first);
+}
+
+// Lane n has the n-th.
+struct Pick {
+  unsigned expert;
+  float weight;
+};
+
+// load(first expert) gives the logits of a run, with minus infinity past the last expert.
+template <class Load>
+TEMPER_DEVICE_INLINE Pick pick_experts(const Picking& p, float* shared, Load load) {
+  struct alignas(16) Run {
+    float of[4];
+  };
   float* scores = shared;
-  float* biased = shared + p.experts;
+  float* keys = shared + picking_floats(p.experts) / 2;
+  const auto run = [](float* all, int first) -> Run& { return *reinterpret_cast<Run*>(all + first); };
 
   float highest = -kInfinity;
-  float sum = 0;
-#pragma unroll
-  for (const float logit : values) highest = fmaxf(highest, logit);
+  for_each_run(p, [&](int first) {
+    const float4 logits = load(first);
+    run(scores, first) = {{logits.x, logits.y, logits.z, logits.w}};
+    highest = fmaxf(highest, fmaxf(fmaxf(logits.x, logits.y), fmaxf(logits.z, logits.w)));
+  });
   highest = warp_reduce(highest, Max{});
+  float sum = 0;
+  for_each_run(p, [&](int first) {
+    Run values = run(scores, first);
 #pragma unroll
-  for (float& value : values) sum += value = expf(p.sigmoid ? -value : value - highest);
+    for (float& value : values.of) sum += value = expf(p.sigmoid ? -value : value - highest);
+    run(scores, first) = values;
+  });
   sum = warp_reduce(sum, Sum{});
-
-  uint32_t keys[kOwn] = {};
+  for_each_run(p, [&](int first) {
+    Run values = run(scores, first);
+    Run biased;
 #pragma unroll
-  for (int i = 0; i < kOwn; ++i) {
-    if (expert(i) >= p.experts) continue;
-    const float score = scores[expert(i)] = __fdividef(p.sigmoid ? 1 : values[i], p.sigmoid ? 1 + values[i] : sum);
-    keys[i] = ordered(biased[expert(i)] = score + (p.bias == nullptr ? 0 : p.bias[expert(i)]));
-  }
-  __syncwarp();
-  if (p.used_groups < p.groups) {
-    const uint32_t eligible = eligible_groups(p, biased);
-#pragma unroll
-    for (int i = 0; i < kOwn; ++i) {
-      if (expert(i) < p.experts && (eligible >> expert(i) / (p.experts / p.groups) & 1) == 0) keys[i] = 0;
+    for (int i = 0; i < 4; ++i) {
+      values.of[i] = __fdividef(p.sigmoid ? 1 : values.of[i], p.sigmoid ? 1 + values.of[i] : sum);
+      biased.of[i] = values.of[i] + (p.bias == nullptr ? 0 : p.bias[min(first + i, p.experts - 1)]);
     }
-  }
+    run(scores, first) = values;
+    run(keys, first) = biased;
+  });
+  __syncwarp();
+
+  // From here a key is an integer, and zero if its expert may not be picked.
+  auto* ranks = reinterpret_cast<uint32_t*>(keys);
+  const uint32_t eligible = p.used_groups < p.groups ? eligible_groups(p, keys) : ~0U;
+  for_each_run(p, [&](int first) {
+    const Run biased = run(keys, first);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) ranks[first + i] = first + i < p.experts ? ordered(biased.of[i]) : 0;
+#pragma unroll 1
+    for (int i = first; eligible != ~0U && i < min(first + 4, p.experts); ++i) {
+      if ((eligible >> i / (p.experts / p.groups) & 1) == 0) ranks[i] = 0;
+    }
+  });
 
   unsigned own_pick = 0;  // Lane n keeps slot n.
 #pragma unroll 1
   for (int slot = 0; slot < p.used; ++slot) {
     uint32_t best = 0;
-#pragma unroll
-    for (const uint32_t key : keys) best = max(best, key);
-    best = __reduce_max_sync(kAllLanes, best);
-    unsigned pick = ~0U;
-#pragma unroll
-    for (int i = kOwn - 1; i >= 0; --i) pick = keys[i] == best ? expert(i) : pick;
-    pick = __reduce_min_sync(kAllLanes, pick);
-#pragma unroll
-    for (int i = 0; i < kOwn; ++i) keys[i] = expert(i) == pick ? 0 : keys[i];
+    unsigned own_best = ~0U;
+    for_each_run(p, [&](int first) {
+      const uint4 four = *reinterpret_cast<const uint4*>(ranks + first);
+      const uint32_t most = max(max(four.x, four.y), max(four.z, four.w));
+      if (most > best) own_best = first + (four.x == most ? 0 : four.y == most ? 1 : four.z == most ? 2 : 3);
+      best = max(best, most);
+    });
+    const unsigned pick = __reduce_min_sync(kAllLanes, best == __reduce_max_sync(kAllLanes, best) ? own_best : ~0U);
+    if (pick == own_best) ranks[pick] = 0;
     if (lane_index() == slot) own_pick = pick;
   }
 
-  const bool has_slot = lane_index() < p.used;
-  if (has_slot) p.picks[row * p.used + lane_index()] = static_cast<int32_t>(own_pick);
-  const float score = has_slot ? scores[own_pick] : 0;
+  const float score = lane_index() < p.used ? scores[own_pick] : 0;
   const float divisor = p.normalize ? warp_reduce(score, Sum{}) + 1e-20F : 1;
-  if (has_slot) p.weights[row * p.used + lane_index()] = __fdividef(score, divisor) * p.scale;
+  return {own_pick, __fdividef(score, divisor) * p.scale};
 }
 
-template <int kOwn, class Load>
-TEMPER_DEVICE_INLINE void load_and_pick(const Picking& p, int64_t row, float* shared, Load load) {
-  float logits[kOwn];
-  load(logits, kOwn);
-  pick_experts(p, row, logits, shared);
-}
-
-// load(logits, count) gives the calling lane its first `count` logits.
-template <class Load>
-TEMPER_DEVICE_INLINE void route(const Picking& p, int64_t row, float* shared, Load load) {
-  if (p.experts <= 4 * kWarpLanes) return load_and_pick<4>(p, row, shared, load);
-  if (p.experts <= 8 * kWarpLanes) return load_and_pick<8>(p, row, shared, load);
-  load_and_pick<32>(p, row, shared, load);
+TEMPER_DEVICE_INLINE void store_pick(const Picking& p, int64_t row, const Pick& pick) {
+  if (lane_index() >= p.used) return;
+  p.picks[row * p.used + lane_index()] = static_cast<int32_t>(pick.expert);
+  p.weights[row * p.used + lane_index()] = pick.weight;
 }
 
 }  // namespace temper::cuda

@@ -56,7 +56,7 @@ class Ring {
 
 class Pipeline {
  public:
-  // The whole block calls this. The next kernel starts only after the wait: see row_kernel.cu.
+  // The whole block calls this.
   TEMPER_DEVICE_INLINE explicit Pipeline(const GroupedParams& p)
       : x(dynamic_shared_memory(), x_stage_bytes(p), p.x_stages, barriers(p)),
         weights(x.end(), weight_stage_bytes(p), p.weight_stages, barriers(p) + 2 * kMaxGroupStages),

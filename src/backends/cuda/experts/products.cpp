@@ -79,7 +79,7 @@ Mixing ExpertProblem::mixing(Builder& builder) const {
 
 void add_experts(Kernels& kernels, const Gpu& gpu) {
   for (const std::string_view op : {ExpertsUp::kName, ExpertsDown::kName}) {
-    add_row_family(kernels, gpu, op);
+    add_stream_family(kernels, gpu, op);
     add_grouped_families(kernels, gpu, op);
   }
 }

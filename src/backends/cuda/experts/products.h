@@ -32,7 +32,7 @@ inline double expert_bytes(const ExpertProduct& product) {
 }
 
 // Each adds its families for one of the two operators.
-void add_row_family(Kernels& kernels, const Gpu& gpu, std::string_view op);
+void add_stream_family(Kernels& kernels, const Gpu& gpu, std::string_view op);
 void add_grouped_families(Kernels& kernels, const Gpu& gpu, std::string_view op);
 
 }  // namespace temper::cuda

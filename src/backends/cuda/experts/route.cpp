@@ -1,9 +1,12 @@
-// Launches and prices the kernels of route_kernels.cu.
+// Launches and prices the kernels of route_kernels.cu and route_row.cuh.
 
 #include "ops/route.h"
 
+#include <algorithm>
+
 #include "backends/cuda/experts/experts.h"
 #include "backends/cuda/experts/route_params.h"
+#include "backends/cuda/linear/chain.h"
 #include "backends/cuda/rows/norm.h"
 #include "core/math.h"
 
@@ -24,23 +27,41 @@ Picking picking_of(Builder& builder, const Route& op) {
           .normalize = op.rule.normalize};
 }
 
-int64_t row_shared_bytes(const Route& op) { return 4 * op.x.columns() + op.router.rows() * kPickingBytes; }
+// Shared memory: the row, each warp's sum for each expert, and room to pick.
+Chain::Needs needs_of(const Route& op) {
+  const int64_t bytes =
+      4 * (op.x.columns() + kStrands * op.router.rows() + picking_floats(static_cast<int>(op.router.rows())));
+  return {.work_bytes = static_cast<int>(round_up(std::min<int64_t>(bytes, 1 << 30), 128))};
+}
+
+bool rows_legal(const Gpu& gpu, const Op& op, const Config& /*config*/) {
+  const auto& route = op.as<Route>();
+  return (op.is_decode() || route.x.rows() <= gpu.multiprocessors) &&
+         needs_of(route).least_shared_bytes() <= stream_room(gpu);
+}
 
 void record_rows(Builder& builder, const Op& problem, const Config& /*config*/) {
   const auto& op = problem.as<Route>();
-  const Plan& plan = builder.plan();
-  const bool normalizes = &problem != plan.ops().data() && is_routed_norm(plan, (&problem)[-1]);
+  const bool normalizes = &problem != builder.plan().ops().data() && is_routed_norm(builder.plan(), (&problem)[-1]);
   const NormInput as_it_is{
       .x = builder.address<float>(op.x), .row_stride = op.x.row_stride, .width = static_cast<int>(op.x.columns())};
-  builder.launch(
-      route_row_kernel(),
-      {blocks(op.x.rows() * ceil_div(op.router.rows(), kRouteRowExperts)), kRouteRowThreads,
-       static_cast<int>(row_shared_bytes(op))},
-      RouteRowParams{.input = normalizes ? norm_input(builder, (&problem)[-1].as<Norm>()) : as_it_is,
-                     .normalized = builder.activations(op.x),
-                     .router = builder.address<float>(op.router),
-                     .mailboxes = reinterpret_cast<uint64_t*>(builder.counters(2 * op.x.rows() * op.router.rows())),
-                     .picking = picking_of(builder, op)});
+  const auto experts = static_cast<int>(op.router.rows());
+  const int rows_at_once = std::min(static_cast<int>(op.x.rows()), builder.gpu().multiprocessors);
+  const int block_experts = round_up(ceil_div(experts, builder.gpu().multiprocessors / rows_at_once), kStreamTeams);
+  StreamJob job{
+      .kind = JobKind::Route,
+      .product = {.epilogue = {.out = builder.activations(op.x)}},
+      .norm = normalizes ? norm_input(builder, (&problem)[-1].as<Norm>()) : as_it_is,
+      .router = {.matrix = builder.address<float>(op.router),
+                 .mailboxes = reinterpret_cast<uint64_t*>(Chain::counters(builder, 2 * rows_at_once * experts)),
+                 .picking = picking_of(builder, op),
+                 .block_experts = block_experts},
+      .shares = ceil_div(experts, block_experts)};
+  job.by_shares = SmallDivisor::of(job.shares);
+  for (; job.first_token < op.x.rows(); job.first_token += rows_at_once) {
+    job.blocks = job.shares * std::min(rows_at_once, static_cast<int>(op.x.rows()) - job.first_token);
+    Chain::add(builder, {&job, 1}, needs_of(op));
+  }
 }
 
 void record_tiles(Builder& builder, const Op& problem, const Config& /*config*/) {
@@ -53,9 +74,10 @@ void record_tiles(Builder& builder, const Op& problem, const Config& /*config*/)
       {blocks(ceil_div(rows, kLogitsTile), ceil_div(experts, kLogitsTile)), kLogitsThreads, kLogitsSharedBytes},
       LogitsParams{builder.address<float>(op.x), builder.address<float>(op.router), logits, rows, experts,
                    static_cast<int>(op.x.columns())});
-  builder.launch(pick_kernel(),
-                 {blocks(ceil_div(rows, kPickWarps)), kPickWarps * kWarpLanes, kPickWarps * experts * kPickingBytes},
-                 PickParams{logits, rows, picking_of(builder, op)});
+  builder.launch(
+      pick_kernel(),
+      {blocks(ceil_div(rows, kPickWarps)), kPickWarps * kWarpLanes, kPickWarps * 4 * picking_floats(experts)},
+      PickParams{logits, rows, picking_of(builder, op)});
 }
 
 }  // namespace
@@ -72,10 +94,8 @@ void add_route(Kernels& kernels, const Gpu& gpu) {
   // Each row reads the whole router, from L2.
   kernels.add({.op = Route::kName,
                .name = "rows",
-               .legal =
-                   [&gpu](const Op& op, const Config&) {
-                     return row_shared_bytes(op.as<Route>()) + kStaticSharedBytes <= gpu.shared_bytes;
-                   },
+               .version = 2,
+               .legal = std::bind_front(rows_legal, std::cref(gpu)),
                .estimate = [&gpu](const Op& op, const Config&) { return 4 + 2 * op.cost().flops / gpu.bytes_per_us; }},
               record_rows);
   kernels.add({.op = Route::kName,

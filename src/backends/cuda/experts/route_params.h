@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cuda/rows/norm_params.h"
+#include "backends/cuda/kernel.h"
 
 namespace temper::cuda {
 
@@ -19,22 +19,8 @@ struct Picking {
   bool normalize;
 };
 
-// A warp that picks needs this much shared memory for each expert.
-constexpr int kPickingBytes = 8;
-
-constexpr int kRouteRowThreads = 256;
-constexpr int kRouteRowExperts = kRouteRowThreads / kWarpLanes;
-
-// Grid: rows times blocks of kRouteRowExperts. Shared memory: the row, then room to pick.
-struct RouteRowParams {
-  NormInput input;  // Without a gain, x is taken as it is.
-  Activations normalized;
-  const float* router;
-  uint64_t* mailboxes;  // [row][expert], zero before and after.
-  Picking picking;
-};
-
-Kernel<RouteRowParams> route_row_kernel();
+// The shared memory of a warp that picks.
+constexpr int picking_floats(int experts) { return 2 * ((experts + 3) / 4 * 4); }
 
 constexpr int kLogitsThreads = 256;
 constexpr int kLogitsTile = 32;  // Rows, and experts.

@@ -1,6 +1,7 @@
 #include "backends/cuda/linear/chain.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/math.h"
 
@@ -8,13 +9,46 @@ namespace temper::cuda {
 namespace {
 
 constexpr int kAmpleRingBytes = 96 << 10;  // About four microseconds of memory's work.
+constexpr int kTokenSumsBytes = 16 << 10;
+constexpr int kMaxBatchTiles = kStreamWorkers * 2 / kTileRows;
 constexpr int kBlockOverheadBytes = 2 * kStaticSharedBytes;
 
-Chain::Needs joined(const Chain::Needs& a, const Chain::Needs& b) {
-  return {a.token_tiles, std::max(a.work_bytes, b.work_bytes), std::max(a.stage_bytes, b.stage_bytes)};
+int token_tiles(const StreamJob& job) {
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(ceil_div(job.pass_tokens, 8))));
 }
 
 }  // namespace
+
+Chain::Needs lay_out_shared(const Gpu& gpu, StreamJob& job, int x_rows, bool adapted) {
+  const int room = stream_room(gpu);  // Sizes stop there, so that they cannot overflow.
+  const int tokens = job.pass_tokens;
+  const int part_tiles = std::min({job.spans.in_part * job.spans.tiles, job.product.weights.column_tiles, room});
+  job.x_stride_bytes = 2 * part_tiles * job.tile_columns + 16;  // Staggers the banks.
+  const auto x_bytes = static_cast<int>(std::min<int64_t>(int64_t{x_rows} * job.x_stride_bytes, room));
+  job.sums_offset = kStreamWorkOffset + x_bytes;
+
+  // Batches are of equal size, and give every team a line.
+  const int tile_sums_bytes =
+      (std::min(job.spans.in_part, room) * kStrands + static_cast<int>(adapted)) * kTileRows * 4;
+  const int affordable = std::min((room - x_bytes) / 3 / tokens, kTokenSumsBytes) / tile_sums_bytes;
+  const int most = std::min(std::max(affordable, ceil_div(kStreamTeams, job.spans.in_part)), kMaxBatchTiles / tokens);
+  job.batch_tiles = ceil_div(job.share_tiles, ceil_div(job.share_tiles, most));
+  job.sums_stride_bytes = job.batch_tiles * tile_sums_bytes + 32;
+
+  job.by_shares = SmallDivisor::of(job.shares);
+  job.by_parts = SmallDivisor::of(job.spans.parts);
+  job.by_batch_pairs = SmallDivisor::of(job.batch_tiles * kTileRows / 2);
+  return {.token_tiles = token_tiles(job),
+          .work_bytes = round_up(x_bytes + tokens * job.sums_stride_bytes, 128),
+          .stage_bytes = kStrands * job.tile_bytes};
+}
+
+double multiplying_microseconds(const StreamJob& job) {
+  const int team_stages = ceil_div(job.share_tiles * job.spans.in_part, kStreamTeams) * job.spans.tiles / kStrands;
+  // A warp's time for 16 columns, of a scheduler that it shares with three others.
+  const double step_us = (is_float(job.dtype) ? 0.06 : 0.044) + 0.031 * token_tiles(job);
+  return team_stages * job.tile_columns / 16.0 * step_us + 1.3 * ceil_div(job.share_tiles, job.batch_tiles);
+}
 
 void Chain::add(Builder& builder, std::span<const StreamJob> jobs, const Needs& needs) {
   if (builder.open_chain() == nullptr || !builder.open_chain()->takes(builder.gpu(), jobs.size(), needs)) {
@@ -29,32 +63,41 @@ void Chain::add(Builder& builder, std::span<const StreamJob> jobs, const Needs& 
   Chain& chain = *builder.open_chain();
   StreamParams& params = chain.params_;
   const unsigned earlier_shares = params.shares;
+  // A Route job goes on the last blocks, which products most often leave idle.
+  const int first_block =
+      jobs[0].kind == JobKind::Route && earlier_shares > 0 ? builder.gpu().multiprocessors - jobs[0].blocks : 0;
   int block_count = 0;
   for (StreamJob job : jobs) {
-    job.first_block = block_count;
+    job.first_block = first_block + block_count;
+    job.router.first_idle_block = earlier_shares > 0 ? chain.blocks_ : builder.gpu().multiprocessors;
     job.inputs_ready = earlier_shares;
     if (jobs[0].gains.data != nullptr && block_count > 0) job.hidden_ready = earlier_shares + jobs[0].blocks;
     block_count += job.blocks;
+    if (job.kind == JobKind::Route) chain.picks_ready_ = earlier_shares + block_count;
+    job.experts.ready = chain.picks_ready_;
     params.jobs[params.job_count++] = job;
   }
   TEMPER_ASSERT(block_count <= builder.gpu().multiprocessors);
   params.shares += block_count;
-  chain.blocks_ = std::max(chain.blocks_, block_count);
-  chain.needs_ = joined(chain.needs_, needs);
+  chain.blocks_ = std::max(chain.blocks_, first_block + block_count);
+  chain.needs_ = chain.needs_.with(needs);
 }
 
 bool Chain::add_norm(Builder& builder, const NormParams& norm, int64_t rows) {
   const Chain* chain = builder.open_chain();
   if (chain == nullptr || rows > builder.gpu().multiprocessors || !chain->takes(builder.gpu(), 1, chain->needs_))
     return false;
-  const StreamJob job{.product = {.epilogue = {.out = norm.out}}, .norm = norm.input, .blocks = static_cast<int>(rows)};
+  const StreamJob job{.kind = JobKind::Norm,
+                      .product = {.epilogue = {.out = norm.out}},
+                      .norm = norm.input,
+                      .blocks = static_cast<int>(rows)};
   add(builder, {&job, 1}, chain->needs_);
   return true;
 }
 
 bool Chain::takes(const Gpu& gpu, size_t jobs, const Needs& needs) const {
   return needs.token_tiles == needs_.token_tiles && params_.job_count + jobs <= kMaxStreamJobs &&
-         joined(needs_, needs).least_shared_bytes() <= stream_room(gpu);
+         needs_.with(needs).least_shared_bytes() <= stream_room(gpu);
 }
 
 void Chain::launch(const Gpu& gpu) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include "backends/cuda/builder.h"
@@ -16,6 +17,9 @@ class Chain {
     int work_bytes = 0;   // For x and sums.
     int stage_bytes = 0;  // The longest.
 
+    Needs with(const Needs& other) const {
+      return {other.token_tiles, std::max(work_bytes, other.work_bytes), std::max(stage_bytes, other.stage_bytes)};
+    }
     int least_shared_bytes() const { return kStreamWorkOffset + work_bytes + kStreamTeams * stage_bytes; }
   };
 
@@ -25,6 +29,9 @@ class Chain {
   // Returns false if there is no chain to join, and the norm must have a launch of its own.
   static bool add_norm(Builder& builder, const NormParams& norm, int64_t rows);
 
+  // Zeroed counters for a job, apart from the chain's own, and aligned to two.
+  static unsigned* counters(Builder& builder, int count) { return builder.counters(count + 2) + 2; }
+
  private:
   bool takes(const Gpu& gpu, size_t jobs, const Needs& needs) const;
   void launch(const Gpu& gpu);
@@ -32,10 +39,17 @@ class Chain {
   StreamParams params_{};
   Needs needs_;
   int blocks_ = 0;
-  int neighbour_bytes_ = 0;  // The shared memory of the launch before this one.
+  int neighbour_bytes_ = 0;   // The shared memory of the launch before this one.
+  unsigned picks_ready_ = 0;  // The count at which its latest Route job has ended. Nothing else writes picks.
 };
 
 // The shared memory that a block of a chain may have.
 inline int stream_room(const Gpu& gpu) { return gpu.shared_bytes - kStaticSharedBytes; }
+
+// Completes a product job whose shares are dealt out: its batches, and its block's `x_rows` rows of x and its sums.
+Chain::Needs lay_out_shared(const Gpu& gpu, StreamJob& job, int x_rows, bool adapted);
+
+// A block's time for its share, if memory keeps up.
+double multiplying_microseconds(const StreamJob& job);
 
 }  // namespace temper::cuda

@@ -1,7 +1,6 @@
 // Divides a Linear into jobs for the kernel of stream_kernel.cuh, and prices them.
 
 #include <algorithm>
-#include <bit>
 
 #include "backends/cuda/linear/adapter.h"
 #include "backends/cuda/linear/chain.h"
@@ -14,14 +13,9 @@ namespace temper::cuda {
 namespace {
 
 constexpr int kMaxPromptTokens = 512;  // Beyond this a tiled kernel always wins.
-constexpr int kTokenSumsBytes = 16 << 10;
 constexpr int kMaxJobsAtOnce = 4;
-constexpr int kMaxBatchTiles = kStreamWorkers * 2 / kTileRows;
 
 int64_t row_tile_bytes(const StreamJob& job) { return int64_t{job.product.weights.column_tiles} * job.tile_bytes; }
-int part_tiles(const StreamJob& job) {
-  return std::min(job.spans.in_part * job.spans.tiles, job.product.weights.column_tiles);
-}
 
 // The jobs of one Linear, worked out from its shapes and a configuration. Addresses are filled in later.
 class StreamLayout {
@@ -29,12 +23,11 @@ class StreamLayout {
   StreamLayout(const Gpu& gpu, const Linear& linear, const Config& config)
       : pass_tokens(static_cast<int>(std::min<int64_t>(config[0], linear.x.rows()))),
         passes(static_cast<int>(ceil_div(linear.x.rows(), pass_tokens))),
-        needs{.token_tiles = static_cast<int>(std::bit_ceil(static_cast<unsigned>(ceil_div(pass_tokens, 8))))},
         has_down_(padded_rank(linear) > 0) {
     if (has_down_) add(DType::F16, packed_shape(DType::F16, padded_rank(linear), linear.x.columns()), config[1]);
     for (const MatrixGroup& group : matrix_groups(linear)) add(group.dtype, group.shape, config[1]);
     deal_out_blocks(gpu.multiprocessors);
-    for (StreamJob& job : jobs) lay_out_shared(job, stream_room(gpu));
+    for (StreamJob& job : jobs) needs = needs.with(lay_out_shared(gpu, job, pass_tokens, has_down_));
   }
 
   int pass_tokens;
@@ -78,25 +71,6 @@ class StreamLayout {
     deal(enough);
   }
 
-  void lay_out_shared(StreamJob& job, int room) {
-    job.x_stride_bytes = 2 * std::min(part_tiles(job), room) * job.tile_columns + 16;  // Staggers the banks.
-    const auto x_bytes = static_cast<int>(std::min<int64_t>(int64_t{pass_tokens} * job.x_stride_bytes, room));
-    job.sums_offset = kStreamWorkOffset + x_bytes;
-
-    // Batches are of equal size, and give every team a line.
-    const int tile_sums_bytes =
-        pass_tokens * (job.spans.in_part * kStrands + static_cast<int>(has_down_)) * kTileRows * 4;
-    const int affordable = std::min((room - x_bytes) / 3, pass_tokens * kTokenSumsBytes) / tile_sums_bytes;
-    const int most =
-        std::min(std::max(affordable, ceil_div(kStreamTeams, job.spans.in_part)), kMaxBatchTiles / pass_tokens);
-    job.batch_tiles = ceil_div(job.share_tiles, ceil_div(job.share_tiles, most));
-
-    job.sums_stride_bytes = job.batch_tiles * tile_sums_bytes / pass_tokens + 32;
-    const int work_bytes = x_bytes + pass_tokens * job.sums_stride_bytes;
-    needs.work_bytes = std::max(needs.work_bytes, round_up(work_bytes, 128));
-    needs.stage_bytes = std::max(needs.stage_bytes, kStrands * job.tile_bytes);
-  }
-
   bool has_down_;
 };
 
@@ -116,12 +90,8 @@ double estimate(const Gpu& gpu, const Op& op, const Config& config) {
   double work_us = 0;
   double ends_us = 0;
   for (const StreamJob& job : layout.jobs) {
-    const int team_stages = ceil_div(job.share_tiles * job.spans.in_part, kStreamTeams) * job.spans.tiles / kStrands;
-    // A warp's time for one tile is a quarter of a scheduler's.
-    const double step_us = (is_float(job.dtype) ? 0.06 : 0.044) + 0.028 * layout.needs.token_tiles;
     const double finishes = static_cast<double>(job.share_tiles) * kTileRows / 2 * tokens / kStreamWorkers;
-    work_us = std::max(
-        work_us, team_stages * job.tile_columns / 16.0 * step_us + 1.3 * ceil_div(job.share_tiles, job.batch_tiles));
+    work_us = std::max(work_us, multiplying_microseconds(job));
     const double merge_us = job.spans.parts == 1 ? 0 : 1.5 + 0.6 * finishes;
     ends_us = std::max(ends_us, tokens * job.x_stride_bytes / 40e3 + merge_us);
     bytes += static_cast<double>(job.product.weights.row_tiles * row_tile_bytes(job));
@@ -147,16 +117,13 @@ void record(Builder& builder, const Op& op, const Config& config) {
   for (const Product& product : products.of_groups) next++->product = product;
 
   const Norm* norm = builder.storage().folded_norm(linear.x);
-  unsigned* arrivals = builder.counters(1 + gpu.multiprocessors) + 1;  // The first is the chain's.
+  unsigned* arrivals = Chain::counters(builder, gpu.multiprocessors);
   int block_count = 0;
   for (const StreamJob& job : layout.jobs) block_count += job.blocks * layout.passes_at_once;
   for (StreamJob& job : layout.jobs) {
     if (norm != nullptr) job.norm = norm_input(builder, *norm);
     // A few blocks need more each to fill the bus, and a down projection is waited for.
     job.stages_in_flight = job.gains.data != nullptr ? 4 : block_count <= gpu.multiprocessors / 2 ? 2 : 1;
-    job.by_shares = SmallDivisor::of(job.shares);
-    job.by_parts = SmallDivisor::of(job.spans.parts);
-    job.by_batch_pairs = SmallDivisor::of(job.batch_tiles * kTileRows / 2);
     job.arrivals = std::exchange(arrivals, arrivals + int64_t{job.shares} * layout.passes_at_once);
     if (job.spans.parts > 1) job.partials = partials_for(builder, job.product, job.spans);
   }

@@ -10,6 +10,7 @@
 // "line" is one span of one row tile. Four teams take lines in turn, a warp to a strand, and meet once for a batch.
 
 #include "backends/cuda/device/wgmma.cuh"
+#include "backends/cuda/experts/route_row.cuh"
 #include "backends/cuda/linear/low_rank.cuh"
 #include "backends/cuda/linear/partials.cuh"
 #include "backends/cuda/linear/stream_ring.cuh"
@@ -17,8 +18,6 @@
 #include "backends/cuda/weights/tile_loop.cuh"
 
 namespace temper::cuda {
-
-TEMPER_DEVICE_INLINE Crew<2> workers() { return {kStreamWorkers}; }
 
 constexpr int kLinePairs = kStrands * kQuads;
 
@@ -63,43 +62,67 @@ struct Share {
   int spans;
 };
 
-template <class Visit>
-TEMPER_DEVICE_INLINE void for_each_own_job(const StreamParams& p, Visit visit) {
-#pragma unroll 1
-  for (int index = 0; index < p.job_count; ++index) {
-    if (blockIdx.x - p.jobs[index].first_block < p.jobs[index].blocks) visit(p.jobs[index]);
-  }
+TEMPER_DEVICE_INLINE bool is_own(const StreamJob& job) { return blockIdx.x - job.first_block < job.blocks; }
+
+// Where a line's weights and x lie.
+struct Line {
+  int row_tile;  // Among those of all experts.
+  int span;      // Within one expert's.
+  int x_offset;  // Of the row of x that it meets.
+};
+
+// Lane n of the warp gives the expert of the token's n-th pick.
+TEMPER_DEVICE_INLINE Line picked_line(const StreamJob& job, int own_pick, unsigned row_tile, unsigned span) {
+  const Picked& experts = job.experts;
+  const bool side_by_side = experts.weights != nullptr;
+  const int slot = (side_by_side ? span : row_tile) / (side_by_side ? experts.spans : experts.row_tiles);
+  const int first_tile = __shfl_sync(kAllLanes, own_pick, slot) * experts.row_tiles;
+  return side_by_side ? Line{first_tile + int(row_tile), int(span) - slot * experts.spans, slot * job.x_stride_bytes}
+                      : Line{first_tile + int(row_tile) - slot * experts.row_tiles, int(span), 0};
 }
 
 // Sends a team its lines, a stage of one tile for each strand at a time.
-TEMPER_DEVICE_INLINE void feed(RingWriter& ring, const Share& share, int team) {
+template <bool kHasExperts>
+TEMPER_DEVICE_INLINE void feed(const StreamParams& p, RingWriter& ring, const Share& share, int team) {
   const StreamJob& job = share.job;
   const PackedMatrix& weights = job.product.weights;
+  const auto lines_from = [&](int row_tile) { return min(job.batch_tiles, share.end_tile - row_tile) * share.spans; };
+  if (team >= lines_from(share.first_tile)) return;  // Nobody would wait for this warp, so it must not wait either.
+  const bool is_picked = kHasExperts && job.experts.picks != nullptr;
+  int own_pick = 0;
+  if (is_picked) {
+    wait_for_inputs();
+    wait_for_count(p.finished, job.experts.ready);
+    own_pick =
+        __ldcg(job.experts.picks + share.first_token * job.experts.used + min(lane_index(), job.experts.used - 1));
+  }
+
   const int part_start = share.first_span * job.spans.tiles;
 #pragma unroll 1
   for (int batch_start = share.first_tile; batch_start < share.end_tile; batch_start += job.batch_tiles) {
-    const int lines = min(job.batch_tiles, share.end_tile - batch_start) * share.spans;
+    const int lines = lines_from(batch_start);
     int row_tile = batch_start;
     int span = team;
 #pragma unroll 1
-    for (int line = team; line < lines; line += kStreamTeams, span += kStreamTeams) {
+    for (int index = team; index < lines; index += kStreamTeams, span += kStreamTeams) {
       for (; span >= share.spans; span -= share.spans) ++row_tile;
       if (share.is_adapted() && span == 0 && lane_index() == 0) {
         const PackedMatrix& up = job.product.low_rank.up;
         prefetch_bytes(&half_tile(up, row_tile, 0), up.column_tiles * sizeof(HalfTile));
       }
-      const int start = part_start + span * job.spans.tiles;
+      const Line line = is_picked ? picked_line(job, own_pick, row_tile, span) : Line{row_tile, span, 0};
+      const int start = part_start + line.span * job.spans.tiles;
       const int end = min(start + job.spans.tiles, weights.column_tiles);
 #pragma unroll 1
       for (int first = start; first < end; first += kStrands) {
         const int tiles = min(kStrands, end - first);
         const bool ends_line = first + tiles == end;
-        ring.send(weights.tiles + (int64_t{row_tile} * weights.column_tiles + first) * job.tile_bytes,
+        ring.send(weights.tiles + (int64_t{line.row_tile} * weights.column_tiles + first) * job.tile_bytes,
                   tiles * job.tile_bytes,
-                  {.x_offset = 2 * (first - part_start) * job.tile_columns,
-                   .sums_offset = ends_line ? line * kLinePairs * int{sizeof(float2)} : -1,
+                  {.x_offset = line.x_offset + 2 * (first - part_start) * job.tile_columns,
+                   .sums_offset = ends_line ? index * kLinePairs * int{sizeof(float2)} : -1,
                    .tiles = static_cast<int16_t>(tiles),
-                   .ends_batch = ends_line && line + kStreamTeams >= lines},
+                   .ends_batch = ends_line && index + kStreamTeams >= lines},
                   job.stages_in_flight);
       }
     }
@@ -121,6 +144,11 @@ TEMPER_DEVICE_INLINE void count_share(const StreamParams& p, const StreamJob& jo
   if (lane_index() == 0) count_in(p.finished, p.shares);
 }
 
+TEMPER_DEVICE_INLINE float* pick_weights() {
+  __shared__ float weights[kWarpLanes];
+  return weights;
+}
+
 // Calls wait(), and fills the block's copy of x: its part's columns of each token, with zeros past the matrix's edge.
 template <class Wait>
 TEMPER_DEVICE_INLINE void stage_tokens(const Share& share, Wait wait) {
@@ -140,15 +168,22 @@ TEMPER_DEVICE_INLINE void stage_tokens(const Share& share, Wait wait) {
       if (own_column < columns) vectors[own_column / 4] = pack_halves(values);
     });
   } else {
-    const half* row = element<half>(job.product.x, share.first_token, first_column);
-    compute_now(row);
+    const int token_rows = job.experts.weights != nullptr ? job.experts.used : 1;
+    const half* row = element<half>(job.product.x, share.first_token * token_rows, first_column);
+    int rows = share.tokens * token_rows;
+    int row_bits = __clz(rows - 1) - __clz(kStreamWorkers - 1);  // A power of two of workers share each row.
+    compute_now(row, rows, row_bits);
     wait();
 #pragma unroll 1
-    for (int token = 0; token < share.tokens; ++token, row += job.product.x.row_stride, target += job.x_stride_bytes) {
+    for (int i = threadIdx.x >> row_bits; i < rows; i += kStreamWorkers >> row_bits) {
 #pragma unroll 1
-      for (int column = 8 * threadIdx.x; column < columns; column += 8 * kStreamWorkers)
-        copy_16(target + 2 * column, column < present ? row + column : row, column < present);
+      for (int column = 8 * (threadIdx.x & ((1 << row_bits) - 1)); column < columns; column += 8 << row_bits) {
+        copy_16(target + i * job.x_stride_bytes + 2 * column,
+                column < present ? row + i * job.product.x.row_stride + column : row, column < present);
+      }
     }
+    if (job.experts.weights != nullptr && threadIdx.x < token_rows)
+      pick_weights()[threadIdx.x] = job.experts.weights[share.first_token * token_rows + threadIdx.x];
     commit_copies();
     wait_for_copies<0>();
   }
@@ -283,11 +318,21 @@ class Finisher {
       return strands[0] + strands[kQuads] + strands[2 * kQuads] + strands[3 * kQuads];
     };
     const float2 adapter = adapter_term_ != 0 ? *at(adapter_term_) : float2{};
+    if (job.experts.weights != nullptr) {
+      float2 total{};
+#pragma unroll 4
+      for (int slot = 0; slot < job.experts.used; ++slot) {
+        float2 sum = span_sum(slot * job.experts.spans);
+#pragma unroll 1
+        for (int span = 1; span < job.experts.spans; ++span) sum = sum + span_sum(slot * job.experts.spans + span);
+        total = total + float2{pick_weights()[slot] * sum.x, pick_weights()[slot] * sum.y};
+      }
+      return ending_.store(total);
+    }
     if (ending_.is_located()) {
       float2 total{};
-#pragma unroll
-      for (int first = 0; first < kMaxSpans; first += 4) {
-        if (first >= share.spans) break;
+#pragma unroll 1
+      for (int first = 0; first < share.spans; first += 4) {
 #pragma unroll
         for (int span = first; span < first + 4; ++span)
           total = total + (span < share.spans ? span_sum(span) : float2{});
@@ -365,7 +410,7 @@ TEMPER_DEVICE_INLINE void multiply_share(const StreamParams& p, RingReader& ring
   }
 }
 
-constexpr int kFeederRegisters = 32;
+constexpr int kFeederRegisters = 40;
 
 // With one tile of tokens, a block leaves registers for the attention that it starts beside.
 constexpr __host__ __device__ int stream_registers(int token_tiles) {
@@ -374,6 +419,7 @@ constexpr __host__ __device__ int stream_registers(int token_tiles) {
 
 template <int kTokenTiles>
 __global__ void __maxnreg__(stream_registers(kTokenTiles)) stream_products(const __grid_constant__ StreamParams p) {
+  constexpr bool kHasExperts = kTokenTiles == 1;
   let_next_kernel_start();
   const int warp = warp_index();
   const bool feeds = warp >= kStreamWarps;
@@ -386,11 +432,16 @@ __global__ void __maxnreg__(stream_registers(kTokenTiles)) stream_products(const
     shrink_registers<kFeederRegisters>();
 #endif
     RingWriter ring(RingSlots::of(team), p.ring_offset + team * p.ring_bytes, p.ring_bytes);
-    for_each_own_job(p, [&](const StreamJob& job) {
-      if (job.norm.x != nullptr && blockIdx.x == job.first_block && threadIdx.x == kStreamWorkers)
+
+#pragma unroll 1
+    for (int index = 0; index < p.job_count; ++index) {
+      const StreamJob& job = p.jobs[index];
+      if (!is_own(job)) continue;
+      if (job.norm.gain != nullptr && blockIdx.x == job.first_block && threadIdx.x == kStreamWorkers)
         prefetch_bytes(job.norm.gain, 4 * job.norm.width);
-      if (job.product.weights.tiles != nullptr) feed(ring, Share(job), team);
-    });
+      if (kHasExperts && job.kind == JobKind::Route && threadIdx.x == kStreamWorkers) prefetch_router(job);
+      if (job.kind == JobKind::Product) feed<kHasExperts>(p, ring, Share(job), team);
+    }
     commit_copies();
     return wait_for_copies<0>();
   }
@@ -399,21 +450,31 @@ __global__ void __maxnreg__(stream_registers(kTokenTiles)) stream_products(const
   grow_registers<(5 * stream_registers(kTokenTiles) - kFeederRegisters) / 32 * 8>();
 #endif
   RingReader ring(RingSlots::of(team));
-  for_each_own_job(p, [&](const StreamJob& job) {
-    if (job.product.weights.tiles == nullptr) {
+
+#pragma unroll 1
+  for (int index = 0; index < p.job_count; ++index) {
+    const StreamJob& job = p.jobs[index];
+    if (!is_own(job)) continue;
+    if (kHasExperts && job.kind == JobKind::Route) {
+      route_row(job, [&] { wait_for_job_inputs(p, job); });
+      count_share(p, job, 0);
+      continue;
+    }
+    if (job.kind == JobKind::Norm) {
       const int row = blockIdx.x - job.first_block;
       static_assert(kDecodeNormThreads == kStreamWorkers);
       normalize_row<true, 2>(
           job.norm, row, kStreamWorkers, [&] { wait_for_job_inputs(p, job); },
           [&](int column, float4 values) { store(job.product.epilogue.out, row, column, values); });
-      return count_share(p, job, 0);
+      count_share(p, job, 0);
+      continue;
     }
     const Share share(job);
     unsigned earliest = share.is_adapted() ? 0 : job.hidden_ready;  // Or it would be mistaken for a down projection.
     compute_now(earliest);
     multiply_share<kTokenTiles>(p, ring, share, warp);
     count_share(p, job, earliest);
-  });
+  }
 }
 
 }  // namespace temper::cuda

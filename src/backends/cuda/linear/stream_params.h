@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cuda/experts/route_params.h"
 #include "backends/cuda/linear/params.h"
 #include "backends/cuda/rows/norm_params.h"
 #include "core/dtype.h"
@@ -21,12 +22,41 @@ struct SmallDivisor {
   unsigned reciprocal;
 };
 
-// One product, and the run of the launch's blocks that computes it: shares of its row tiles, by parts, by passes.
-// Without weights it is a norm, of one row a block, into the epilogue's `out`.
+enum class JobKind {
+  Product,
+  Norm,   // A block normalises a row into the epilogue's `out`.
+  Route,  // Likewise, if the norm has a gain, and then experts/route_row.cuh.
+};
+
+struct Router {
+  const float* matrix;
+  uint64_t* mailboxes;  // [row of the job][expert], zero before and after.
+  Picking picking;
+  int block_experts;
+  int first_idle_block;  // Those from here have no earlier job in the launch.
+};
+
+// Makes a product one with the experts that each token picked. A pass has one token.
+struct Picked {
+  const int32_t* picks;
+  // If null, the picks' matrices lie one above another. Otherwise they lie side by side, each with its own row of x,
+  // and these multiply their sums.
+  const float* weights;
+  int used;
+  int row_tiles;   // Of one expert.
+  int spans;       // Likewise.
+  unsigned ready;  // As StreamJob::inputs_ready.
+};
+
+// One operator's work for a run of the launch's blocks. Those of a product are shares of its row tiles, by parts, by
+// passes.
 struct StreamJob {
+  JobKind kind = JobKind::Product;
   Product product;
-  NormInput norm;  // If it has an `x`, that row, normalised, is the one token.
+  NormInput norm;  // If a product's has an `x`, that row, normalised, is the one token.
   Gains gains;     // If it has data, this is an adapter's down projection.
+  Router router;
+  Picked experts;
   DType dtype;
   int tile_bytes;
   int tile_columns;

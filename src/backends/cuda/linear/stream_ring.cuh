@@ -4,9 +4,13 @@
 // Stages take the ring's slots in turn, and a slot says all that the team needs to know, so that it works nothing out.
 
 #include "backends/cuda/device/async_copy.cuh"
+#include "backends/cuda/device/crew.cuh"
 #include "backends/cuda/linear/stream_params.h"
 
 namespace temper::cuda {
+
+// All of the teams.
+TEMPER_DEVICE_INLINE Crew<2> workers() { return {kStreamWorkers}; }
 
 constexpr unsigned kRingSlots = 8;
 

@@ -4,7 +4,7 @@
 
 namespace temper::cuda {
 
-// The threads that share a decode row, in a launch of its own or in a chain. A norm before a router is always its.
+// The threads that share a decode row, whichever kernel normalises it.
 constexpr int kDecodeNormThreads = 512;
 
 struct NormInput {
