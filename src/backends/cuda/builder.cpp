@@ -6,6 +6,8 @@
 namespace temper::cuda {
 namespace {
 
+constexpr int kWidestTokenBox = 128;  // Of the kernels that read whole boxes of rows faster than parts.
+
 using Work = std::vector<std::function<void(const Gpu&)>>;
 using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
@@ -83,7 +85,9 @@ Activations Builder::half_activations(const Value& value) {
   const Activations source = activations(value);
   if (source.is_half && value.offset % 8 == 0 && value.row_stride % 8 == 0 && value.columns() % 8 == 0) return source;
   const int64_t stride = round_up(value.columns(), 8);
-  const Activations target{.data = workspace<uint16_t>(value.rows() * stride), .row_stride = stride, .is_half = true};
+  const Activations target{.data = workspace<uint16_t>(round_up(value.rows(), kWidestTokenBox) * stride),
+                           .row_stride = stride,
+                           .is_half = true};
   launch(copy_rows_kernel(), {blocks(value.rows()), kCopyThreads},
          CopyRowsParams{.source = source, .target = target, .columns = static_cast<int>(value.columns())});
   return target;

@@ -25,10 +25,22 @@ int64_t output_blocks(const PackedMatrix& weights, int64_t tokens, const Config&
   return ceil_div(weights.rows, config[kOutputs]) * ceil_div(tokens, config[kTokens]);
 }
 
-// Boxes of one chunk by `box_tokens`, swizzled for wgmma. What lies past x's edges arrives as zeros.
+// The copy engine is slow to make up rows that are not there. Tokens past the last are never stored, so any memory that
+// follows x may stand in for them.
+int64_t mapped_rows(const Activations& x, int tokens, int box_tokens) {
+  const auto start = reinterpret_cast<CUdeviceptr>(x.data);
+  CUdeviceptr base = 0;
+  size_t bytes = 0;
+  check(TEMPER_CUDA_DRIVER(cuMemGetAddressRange)(&base, &bytes, start), "find the end of an allocation");
+  const int64_t present = static_cast<int64_t>(base + bytes - start) / (2 * x.row_stride);
+  return std::clamp<int64_t>(present, tokens, round_up(tokens, box_tokens));
+}
+
+// Boxes of one chunk by `box_tokens`, swizzled for wgmma. Columns past x's edge arrive as zeros.
 CUtensorMap token_map(const Activations& x, int tokens, int columns, int box_tokens) {
   if (columns == 0) return {};
-  const cuuint64_t extents[] = {static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(tokens)};
+  const cuuint64_t extents[] = {static_cast<cuuint64_t>(columns),
+                                static_cast<cuuint64_t>(mapped_rows(x, tokens, box_tokens))};
   const auto row_bytes = static_cast<cuuint64_t>(2 * x.row_stride);
   const cuuint32_t box[] = {kChunkColumns, static_cast<cuuint32_t>(box_tokens)};
   const cuuint32_t steps[] = {1, 1};
