@@ -4,6 +4,7 @@
 
 #include "engine/placement/fit.h"
 #include "engine/speculation/model_drafter.h"
+#include "engine/speculation/mtp_drafter.h"
 #include "engine/speculation/ngram_drafter.h"
 #include "models/architecture.h"
 
@@ -41,7 +42,7 @@ void GeneratorFlags::declare(Flags& flags) {
       .shown_as("PATH");
   flags.add("-hfd,--hf-repo-draft", draft_model.repository, "The same, on Hugging Face").shown_as("OWNER/NAME[:QUANT]");
   flags.add("--spec-type", spec_type, "What drafts (default: draft-simple with a draft model, or else none)")
-      .one_of({"none", "draft-simple", "ngram-simple"});
+      .one_of({"none", "draft-simple", "draft-mtp", "ngram-simple"});
   DraftBounds& bounds = options.draft_bounds;
   flags.add("--spec-draft-n-min,--draft-min", bounds.least, "The fewest tokens to draft in a step").at_least(0);
   flags.add("--spec-draft-n-max,--draft-max", bounds.most, "The most tokens to draft in a step; more than 15 is 15")
@@ -61,16 +62,16 @@ Speculation GeneratorFlags::speculation() const {
     return Speculation::DraftModel;
   }
   if (draft_model.given()) throw UsageError(fmt::format("--spec-type {} has no draft model: leave out -md", type));
-  return Speculation::Ngram;
+  return type == "draft-mtp" ? Speculation::Mtp : Speculation::Ngram;
 }
 
 LoadedModels GeneratorFlags::load(WithTokenizer tokenizer) const {
   const Speculation chosen = speculation();
   EngineFlags target = engine;
   target.options.states = states_for(options);
+  if (chosen == Speculation::Mtp) target.mtp = WithMtp::Yes;
   LoadedModels loaded{.target = target.load(tokenizer),
                       .speculation = chosen,
-                      .draft_name = spec_type.value_or("none"),
                       .options = options};
   loaded.options.overlap = loaded.target.device.backend->device().id != "cpu";
   if (chosen == Speculation::DraftModel) {
@@ -78,7 +79,6 @@ LoadedModels GeneratorFlags::load(WithTokenizer tokenizer) const {
     if (tokenizer == WithTokenizer::Yes)
       require_same_vocabulary(loaded.target.checkpoint.metadata, checkpoint.metadata);
     loaded.draft = load_model(checkpoint);
-    loaded.draft_name = checkpoint.path;
   }
   return loaded;
 }
@@ -93,6 +93,7 @@ std::unique_ptr<Drafter> Runner::start_drafter(const LoadedModels& loaded) {
   const int64_t vocabulary = engine_.model().vocabulary();
   if (loaded.speculation == Speculation::None) return nullptr;
   if (loaded.speculation == Speculation::Ngram) return std::make_unique<NgramDrafter>(vocabulary);
+  if (loaded.speculation == Speculation::Mtp) return std::make_unique<MtpDrafter>(engine_);
   EngineOptions options = engine_.options();
   options.adapters = {};
   draft_engine_.emplace(*loaded.draft, *loaded.target.device.backend, *loaded.target.device.selector, options);

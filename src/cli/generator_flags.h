@@ -16,7 +16,6 @@ struct LoadedModels {
   LoadedModel target;
   Speculation speculation = Speculation::None;
   std::optional<Model> draft;  // It shares the target's back end, so that two pools of threads do not compete.
-  std::string draft_name;      // For reports.
   GeneratorOptions options;
 
   // As LoadedModel::fit, leaving room for the draft model and a cache of the same length for it.

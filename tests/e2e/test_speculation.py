@@ -83,6 +83,35 @@ def test_other_architectures_with_an_adapter_and_a_quantized_cache(reply, synth_
     assert_mixed_acceptance(drafted["timings"])
 
 
+@pytest.mark.parametrize("sampling", [GREEDY, SAMPLED], ids=["greedy", "sampled"])
+def test_mtp_gives_the_same_500_tokens(reply, synth_model, sampling):
+    model, flags = synth_model("tiny-qwen35", "Q8_0", "--mtp"), [*sampling, *FEW_TOKENS]
+    plain = reply(model, *flags)["tokens"]
+    assert reply(model, *flags, "--spec-type", "draft-mtp")["tokens"] == plain
+    forced = reply(model, *flags, "--spec-type", "draft-mtp", *FOUR_DRAFTS)
+    assert forced["tokens"] == plain
+    assert_mixed_acceptance(forced["timings"])
+
+
+def test_recurrent_models_go_back_from_every_place(reply, synth_model):
+    model, flags = synth_model("tiny-qwen35moe", "Q8_0", "--mtp"), [*SAMPLED, *FEW_TOKENS, "-ctk", "q8_0", "-ub", 8]
+    plain = reply(model, *flags, n=150)["tokens"]
+    recurrent_draft = ["-md", synth_model("tiny-qwen35", "Q8_0", "--mtp")]
+    for drafter, count in [(recurrent_draft, 4), (recurrent_draft, 15), (["--spec-type", "draft-mtp"], 15)]:
+        drafted = reply(model, *flags, *drafter, "--spec-draft-n-min", count, "--spec-draft-n-max", count, n=150)
+        assert drafted["tokens"] == plain
+        assert_mixed_acceptance(drafted["timings"])
+
+    itself = reply(model, *flags, "-md", model, *FOUR_DRAFTS, n=150)
+    assert itself["tokens"] == plain
+    assert itself["timings"]["draft_n_accepted"] == itself["timings"]["draft_n"] > 100
+
+
+@pytest.mark.parametrize("shape", ["tiny-llama", "tiny-qwen35"])
+def test_mtp_is_refused_without_the_head(temper, command, synth_model, shape):
+    assert "MTP" in temper.error(*command(synth_model(shape, "Q8_0")), "--spec-type", "draft-mtp")
+
+
 def test_a_real_model_copies_from_its_prompt(temper, device, real_model):
     def answer(*flags):
         command = ["run", "-m", real_model, "--device", device, "-p", RENAME, "--temp", 0, "-n", 48, "--json"]
