@@ -70,9 +70,7 @@ LoadedModels GeneratorFlags::load(WithTokenizer tokenizer) const {
   EngineFlags target = engine;
   target.options.states = states_for(options);
   if (chosen == Speculation::Mtp) target.mtp = WithMtp::Yes;
-  LoadedModels loaded{.target = target.load(tokenizer),
-                      .speculation = chosen,
-                      .options = options};
+  LoadedModels loaded{.target = target.load(tokenizer), .speculation = chosen, .options = options};
   loaded.options.overlap = loaded.target.device.backend->device().id != "cpu";
   if (chosen == Speculation::DraftModel) {
     const Checkpoint checkpoint = open_checkpoint(draft_model.path(), tokenizer);

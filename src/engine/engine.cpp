@@ -102,6 +102,7 @@ std::span<const Token> Engine::step(std::span<const StepEntry> entries, const Lo
       }
     }
   } catch (...) {
+    meanwhile_ = nullptr;
     for (const StepEntry& entry : entries) {
       entry.sequence->truncate(pages_.recurrent() ? 0 : entry.sequence->length() - std::ssize(entry.tokens));
     }

@@ -8,6 +8,7 @@
 #include "dispatch/devices.h"
 #include "engine/benchmark.h"
 #include "engine/speculation/model_drafter.h"
+#include "engine/speculation/mtp_drafter.h"
 #include "engine/speculation/ngram_drafter.h"
 #include "models/architecture.h"
 #include "tiny_checkpoint.h"
@@ -17,7 +18,28 @@ namespace {
 
 using Replies = std::map<std::pair<size_t, int>, std::vector<Token>>;  // By request and completion.
 
-class GeneratorTest : public testing::Test {
+// Knows the reply, and spoils the draft at one place.
+class ScriptedDrafter final : public Drafter {
+ public:
+  ScriptedDrafter(std::vector<Token> reply, int wrong_place) : reply_(std::move(reply)), wrong_place_(wrong_place) {}
+
+  int64_t vocabulary() const override { return kVocabulary; }
+  Offer offer(const Job&) override { return {.most = kMaxDraft}; }
+  void draft(std::span<const Order> orders) override {
+    for (const auto& [job, count] : orders) {
+      for (int place = 0; place < count; ++place) {
+        job->draft.push_back((reply_.at(job->generated().size() + place) + (place == wrong_place_)) % kVocabulary);
+      }
+    }
+  }
+
+ private:
+  std::vector<Token> reply_;
+  int wrong_place_;
+};
+
+// The parameter says whether the model is recurrent.
+class GeneratorTest : public testing::TestWithParam<bool> {
  protected:
   // Requests of every kind: the third has a constraint that depends on the last token, and two completions.
   std::vector<Request> mixed_requests() {
@@ -55,15 +77,17 @@ class GeneratorTest : public testing::Test {
     return run(generator, mixed_requests());
   }
 
-  Model model = load_model(tiny_checkpoint());
+  Model model = load_model(GetParam() ? tiny_hybrid_checkpoint() : tiny_checkpoint(), {}, WithMtp::IfPresent);
   std::unique_ptr<Backend> backend = open_device("cpu", {.threads = 1});
   CostModelSelector selector;
-  EngineOptions options{.context = 512, .chunk_rows = 64, .kv_types = {DType::Q8_0, DType::Q4_0}};
+  EngineOptions options{.context = 512, .chunk_rows = 64, .kv_types = {DType::Q8_0, DType::Q4_0}, .states = 11};
   Engine engine{model, *backend, selector, options};
   std::vector<uint32_t> mask;
 };
 
-TEST_F(GeneratorTest, ABatchThatOutgrowsThePoolGivesTheSameRepliesWithEachDrafter) {
+INSTANTIATE_TEST_SUITE_P(Recurrent, GeneratorTest, testing::Bool());
+
+TEST_P(GeneratorTest, ABatchThatOutgrowsThePoolGivesTheSameRepliesWithEachDrafter) {
   const Replies expected = one_at_a_time();
   EXPECT_NE(expected.at({2, 0}), expected.at({2, 1}));
   const std::vector<Token>& constrained = expected.at({2, 0});
@@ -71,10 +95,13 @@ TEST_F(GeneratorTest, ABatchThatOutgrowsThePoolGivesTheSameRepliesWithEachDrafte
             constrained.end());
 
   // The same weights with another cache: mostly right, and sometimes wrong.
-  Engine draft_engine(model, *backend, selector, {.context = 512, .chunk_rows = 64});
+  Engine draft_engine(model, *backend, selector, {.context = 512, .chunk_rows = 64, .states = 11});
   ModelDrafter model_drafter(draft_engine, kVocabulary, 6, 4);
   NgramDrafter ngram_drafter(kVocabulary);
-  for (Drafter* drafter : std::initializer_list<Drafter*>{nullptr, &model_drafter, &ngram_drafter}) {
+  MtpDrafter mtp_drafter(engine);
+  std::vector<Drafter*> drafters = {nullptr, &model_drafter, &ngram_drafter};
+  if (model.mtp) drafters.push_back(&mtp_drafter);
+  for (Drafter* drafter : drafters) {
     for (const DraftBounds bounds : {DraftBounds{}, DraftBounds{4, 4}, DraftBounds{15, 15}}) {
       Generator generator(
           engine, nullptr, drafter,
@@ -93,7 +120,31 @@ TEST_F(GeneratorTest, ABatchThatOutgrowsThePoolGivesTheSameRepliesWithEachDrafte
   EXPECT_EQ(engine.pages().free_pages(), engine.pages().capacity());
 }
 
-TEST_F(GeneratorTest, CallbacksMayCancelSubmitAndThrow) {
+TEST_P(GeneratorTest, ARejectionAtAnyPlaceLeavesEveryBitOfLaterProbabilities) {
+  const auto answer = [&](Drafter* drafter, std::map<int64_t, std::vector<float>>& logprobs) {
+    Request request{.prompt = random_tokens(50, kVocabulary, 1), .max_tokens = 41, .draft_bounds = {{4, 4}}};
+    request.sampling.top_logprobs = 5;
+    request.sampling.on_logprobs = [&](int64_t position, const Logprobs& row) {
+      logprobs[position].assign(row.top.begin(), row.top.end());
+    };
+    Generator generator(engine, nullptr, drafter, {});
+    return generate(generator, request);
+  };
+  std::map<int64_t, std::vector<float>> expected;
+  const Generation plain = answer(nullptr, expected);
+  ASSERT_EQ(expected.size(), 41U);
+  for (int wrong_place = 0; wrong_place <= 4; ++wrong_place) {
+    ScriptedDrafter drafter(plain.tokens, wrong_place);
+    std::map<int64_t, std::vector<float>> found;
+    const Generation drafted = answer(&drafter, found);
+    EXPECT_EQ(drafted.tokens, plain.tokens);
+    EXPECT_EQ(found, expected);
+    EXPECT_GE(drafted.drafted_tokens, 32);
+    EXPECT_EQ(4 * drafted.accepted_tokens, wrong_place * drafted.drafted_tokens);
+  }
+}
+
+TEST_P(GeneratorTest, CallbacksMayCancelSubmitAndThrow) {
   for (const bool overlap : {false, true}) {
     Generator generator(engine, nullptr, nullptr, {.sequences = 4, .overlap = overlap});
     std::vector<Generation> replies(3);
@@ -120,7 +171,7 @@ TEST_F(GeneratorTest, CallbacksMayCancelSubmitAndThrow) {
   }
 }
 
-TEST_F(GeneratorTest, BadRequestsAndFailedStepsLeaveItUsable) {
+TEST_P(GeneratorTest, BadRequestsAndFailedStepsLeaveItUsable) {
   Generator generator(engine, nullptr, nullptr, {});
   EXPECT_THROW(generator.submit({.prompt = {kVocabulary}}), Error);
   EXPECT_THROW(generator.submit({.prompt = std::vector<Token>(513), .completions = 2}), Error);
