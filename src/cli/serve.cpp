@@ -6,11 +6,13 @@
 #include "cli/sampling_flags.h"
 #include "cli/server_flags.h"
 #include "core/log.h"
+#include "models/architecture.h"
 
 namespace temper {
 namespace {
 
-constexpr int64_t kDefaultSequences = 32;
+constexpr int64_t kUsualSequences = 32;
+constexpr int64_t kRecurrentSequences = 4;  // Each takes the memory of a state, whether it is used or not.
 
 class ServeCommand final : public Command {
  public:
@@ -21,7 +23,8 @@ class ServeCommand final : public Command {
         .add("-c,--ctx-size", flags_.engine.options.context,
              "Tokens in the KV cache, which all requests share; 0 is the trained context, cut to fit")
         .at_least(0);
-    flags.add("-np,--parallel", sequences_, "Replies that are generated at once").range(-1, 1024);
+    flags.add("-np,--parallel", sequences_, "Replies generated at once; -1 is 32, or 4 for a recurrent model")
+        .range(-1, 1024);
     flags.add("--no-warmup", skip_warm_up_, "Leave out the trial run of one token");
     flags.add("--no-cache-prompt", skip_cache_, "Reuse an earlier prompt only where a request asks for that");
     flags.add("--lora-init-without-apply", skip_adapters_, "Start every adapter at the scale 0");
@@ -40,14 +43,16 @@ class ServeCommand final : public Command {
     if (!template_.empty() && template_ != "chatml" && template_.find('{') == std::string::npos) {
       throw UsageError("--chat-template takes a Jinja template or chatml; for a file, use --chat-template-file");
     }
-    flags_.options.sequences = sequences_ > 0 ? sequences_ : kDefaultSequences;
-    flags_.options.cached_sequences = 2 * std::max(flags_.options.sequences, kDefaultSequences);
+    if (name_.empty()) name_ = default_name();
     defaults_.reuse_prefix = !skip_cache_;
     read_key_variables(options_);
 
     server::Server server(options_);
     log_info("listening on {}", server.url());
     if (!template_path_.empty()) template_ = read_template_file(template_path_);
+    flags_.engine.model = {.file = flags_.engine.model.path()};
+    flags_.options.sequences = sequences_ > 0 ? sequences_ : default_sequences();
+    flags_.options.cached_sequences = 2 * std::max(flags_.options.sequences, kUsualSequences);
     const LoadedModels loaded = flags_.load(WithTokenizer::Yes);
     const EngineOptions fitted = loaded.fit(flags_.engine.options);
     const Checkpoint& checkpoint = loaded.target.checkpoint;
@@ -58,7 +63,7 @@ class ServeCommand final : public Command {
     Runner runner(loaded, fitted, &tokenizer);
     if (!skip_warm_up_) runner.warm_up();
 
-    const server::Service service{.name = name_.empty() ? default_name() : name_,
+    const server::Service service{.name = name_,
                                   .path = checkpoint.path,
                                   .model = loaded.target.model,
                                   .tokenizer = tokenizer,
@@ -74,6 +79,11 @@ class ServeCommand final : public Command {
   }
 
  private:
+  int64_t default_sequences() const {
+    const Checkpoint checkpoint = open_checkpoint(flags_.engine.model.file, WithTokenizer::No);
+    return load_model(checkpoint).is_recurrent() ? kRecurrentSequences : kUsualSequences;
+  }
+
   std::string default_name() const {
     const ModelFlags& model = flags_.engine.model;
     if (!model.repository.empty()) return model.repository;
@@ -85,7 +95,7 @@ class ServeCommand final : public Command {
   server::ServerOptions options_;
   Request defaults_;
   Json chat_defaults_ = Json::object();
-  int64_t sequences_ = kDefaultSequences;
+  int64_t sequences_ = -1;
   std::string name_;
   std::string template_;
   std::string template_path_;

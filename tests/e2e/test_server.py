@@ -89,11 +89,12 @@ def test_a_prompt_is_reused_unless_that_is_declined(server):
 
 
 def test_a_recurrent_model_reuses_a_system_prompt(temper, device, synth_model):
-    def ask(server, question, **fields):
+    def ask(server, question):
         messages = [{"role": "system", "content": "1" * 2000}, {"role": "user", "content": question}]
-        return server(CHAT, GREEDY | {"messages": messages} | fields)
+        return server(CHAT, GREEDY | {"messages": messages})
 
     with serving(temper, "-m", synth_model("tiny-qwen35"), "--device", device, "-t", 1, "-c", 8192) as server:
+        assert server("/props")["total_slots"] == 4
         ask(server, "first")
         assert ask(server, "second")["usage"]["prompt_tokens_details"]["cached_tokens"] >= 1900
 
