@@ -2,6 +2,7 @@
 
 #include "core/log.h"
 #include "engine/placement/fit.h"
+#include "models/key_bias.h"
 
 namespace temper {
 namespace {
@@ -59,6 +60,7 @@ LoadedModel EngineFlags::load(WithTokenizer tokenizer) const {
   LoadedModel loaded{.checkpoint = open_checkpoint(model.path(), tokenizer)};
   loaded.model = load_model(loaded.checkpoint, adapters.open(loaded.checkpoint), mtp);
   loaded.adapter_scales = AdapterScales(adapters.scales);
+  warn_of_key_bias(loaded.checkpoint, options.kv_types.keys);
   loaded.device = open_for_layers(device, gpu_layers, std::ssize(loaded.model.blocks));
   const DeviceInfo& chosen = loaded.device.backend->device();
   log_debug("{}: {} layers, {}, on {} ({})", loaded.checkpoint.path, loaded.model.blocks.size(),

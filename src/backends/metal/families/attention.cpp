@@ -30,7 +30,18 @@ Kernel rope_store_kernel(const RopeStore& op) {
           .threadgroup_bytes = kSimdgroups * std::max(op.cache.key_dim(), op.cache.value_dim()) * 4};
 }
 
+bool head_sizes_supported(const KvCache& cache) {
+  const int value_dim = cache.value_dim();
+  return cache.key_dim() % 16 == 0 && value_dim % (16 * shader::value_slices(value_dim)) == 0 && value_dim <= 512;
+}
+
 void launch_rope_store(Builder& builder, const RopeStore& op) {
+  if (!head_sizes_supported(op.cache)) {
+    throw Unsupported(
+        fmt::format("Metal has no attention for heads of {}/{}; it takes multiples of 16, and values of up "
+                    "to 256, or multiples of 32 up to 512",
+                    op.cache.key_dim(), op.cache.value_dim()));
+  }
   const shader::RopeStoreArguments arguments{
       .strides = {op.queries.row_stride, op.keys.row_stride, op.values.row_stride},
       .has_gain = {static_cast<bool>(op.query_gain), static_cast<bool>(op.key_gain), 0},
@@ -45,11 +56,6 @@ void launch_rope_store(Builder& builder, const RopeStore& op) {
                    {ceil_div(op.heads() + 2 * op.cache.kv_heads(), kSimdgroups), op.queries.rows()}, arguments,
                    {op.queries, op.keys, op.values, op.query_gain, op.key_gain, op.rope.frequencies, op.positions,
                     op.slots, op.cache.keys, op.cache.values, op.out});
-}
-
-bool head_sizes_supported(const KvCache& cache) {
-  const int value_dim = cache.value_dim();
-  return cache.key_dim() % 16 == 0 && value_dim % (16 * shader::value_slices(value_dim)) == 0 && value_dim <= 512;
 }
 
 int64_t sequence_rows(const Attention& op) { return std::min(op.batch.max_sequence_rows, op.queries.rows()); }
