@@ -1,4 +1,4 @@
-"""DeepSeek's latent attention. transformers computes the expanded form, and Temper the absorbed one."""
+"""DeepSeek's latent attention. transformers computes the expanded form, and Temper mostly the absorbed one."""
 
 import json
 
@@ -112,6 +112,23 @@ def test_gguf_matches_llama_cpp(keys, mix, logits, llama_logits, synth, tmp_path
     synth.write_gguf(path, {key: value for key, value in metadata.items() if value is not None}, tensors, seed=0)
     bound = (FLOAT_TOLERANCE, 0.98) if mix == "F32" else (QUANTIZED_TOLERANCE, 0.9)
     assert_rows_match(logits(path, TOKENS), llama_logits(path, TOKENS), *bound)
+
+
+@pytest.mark.parametrize("cache", ["f16", "q8_0"])
+def test_absorbed_and_expanded_forms_agree(cache, temper, device, synth_model, tmp_path):
+    if not device.startswith("cuda"):
+        pytest.skip("only CUDA has the expanded form")
+    model, path = synth_model("tiny-deepseek2", "F32"), tmp_path / "logits.npy"
+    tokens = ",".join(str(i * 37 % 1000) for i in range(2048))
+
+    def run(chunk):
+        flags = ["--device", device, "--tokens", tokens, "-o", path, "-ub", chunk, "-ctk", cache, "--explain"]
+        expands = "attention prompt F16/F16 192/128" in temper("logits", "-m", model, *flags).stderr
+        return expands, np.load(path)
+
+    (short_expands, absorbed), (long_expands, expanded) = run(16), run(2048)
+    assert (short_expands, long_expands) == (False, True)
+    assert_rows_match(expanded, absorbed, FLOAT_TOLERANCE if cache == "f16" else QUANTIZED_TOLERANCE, 0.95)
 
 
 @pytest.mark.parametrize("cache", ["f16", "q4_0"])

@@ -4,6 +4,7 @@
 #include "backends/cuda/attention/rope_store.h"
 #include "backends/cuda/experts/experts.h"
 #include "backends/cuda/families.h"
+#include "backends/cuda/latent/expanded.h"
 #include "backends/cuda/runtime/limits.h"
 #include "core/log.h"
 #include "core/math.h"
@@ -19,6 +20,7 @@ class CudaBackend final : public Backend {
   CudaBackend(const DeviceInfo& device, const DeviceOptions& options)
       : device_(device),
         resources_(std::make_shared<const Gpu>(std::stoi(device.id.substr(kIdPrefix.size())), options.pose_as)),
+        expanded_(resources_.gpu),
         kernels_(device.id) {
     if (!options.pose_as.empty()) device_.family = options.pose_as;
     for (const auto add :
@@ -41,10 +43,13 @@ class CudaBackend final : public Backend {
     return rows <= 128 ? power : round_up(rows, std::max<int64_t>(128, power / 16));
   }
 
-  std::unique_ptr<Program> compile(const Plan& plan, Selector& selector) override {
+  std::unique_ptr<Program> compile(const Plan& recorded, Selector& selector) override {
+    Plan plan = recorded;
+    const Expansions expansions(*resources_.gpu, plan, expanded_);
     Builder builder(resources_, plan);
     for (const Op& op : plan.ops()) {
       if (builder.storage().is_folded(op) || is_routed_norm(plan, op) || is_folded_rope(plan, op)) continue;
+      if (expansions.record(builder, op, kernels_, selector)) continue;
       builder.begin_operator();
       kernels_.record(builder, op, selector);
     }
@@ -54,6 +59,7 @@ class CudaBackend final : public Backend {
  private:
   DeviceInfo device_;
   Resources resources_;
+  SharedArena expanded_;
   Kernels kernels_;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -114,7 +115,10 @@ struct SplitLaunch {
     const double longest =
         split ? std::min<double>(pages, rule.first_page(splits) - rule.first_page(splits - 1)) : pages;
     const double walk = std::max((pages * page + splits * pace.start) / pace.resident, pages * pace.page_work);
-    const double work = std::max(pace.start + longest * page, walks * walk / gpu.multiprocessors);
+    // A launch that starts early fills the first multiprocessors to come free, and so crowds its longest splits.
+    const double crowd = std::min<double>(pace.resident, std::ceil(2 * walks * splits / gpu.multiprocessors));
+    const double work =
+        std::max(pace.start + longest * std::max(page, crowd * pace.page_work), walks * walk / gpu.multiprocessors);
     const double memory =
         std::max(op.cost().bytes / 0.9, walks * pages * stage_bytes(op.cache) / 1.3) / gpu.bytes_per_us;
     const double merge = splits > 1 ? 2 + 2 * static_cast<double>(partial_bytes()) / gpu.bytes_per_us : 0;
@@ -169,7 +173,7 @@ double vector_estimate(const Gpu& gpu, const Op& op, const Config& config) {
   const HeadSizes padded = padded_sizes(launch.op.cache);
   const int by_registers = (padded.value > 128 ? 8 : 16) / launch.warps;
   const int by_memory = (gpu.shared_bytes + 1024) / (launch.shared_bytes() + 2 * kStaticSharedBytes);
-  const double step = (padded.key + padded.value) / 256.0 * (is_float(launch.op.cache.keys.dtype) ? 0.2 : 0.3);
+  const double step = (padded.key + padded.value) / 256.0 * (is_float(launch.op.cache.keys.dtype) ? 0.25 : 0.45);
   const double steps = 4.0 / launch.key_warps;
   return launch.estimate(gpu, {.resident = std::clamp(by_memory, 1, by_registers),
                                .start = 4,
@@ -195,21 +199,20 @@ void vector_record(Builder& builder, const Op& op, const Config& config) {
 
 bool latent_legal(const Gpu& gpu, const Op& op, const Config& config) {
   const auto& attention = op.as<Attention>();
-  const bool wgmma = config[3] != 0;
-  if (wgmma ? !gpu.hopper : config[1] > 32) return false;
+  if (!gpu.hopper && config[1] > kQueryTile) return false;
   return attention.cache.is_latent() && SplitLaunch(attention, config).is_legal(gpu, op.is_decode());
 }
 
 double latent_estimate(const Gpu& gpu, const Op& op, const Config& config) {
   const SplitLaunch launch(op.as<Attention>(), config);
-  const double page = 0.9 + (config[3] != 0 ? 0.02 : 0.04) * launch.queries;
+  const double page = 1.2 + 0.02 * launch.queries;
   return launch.estimate(gpu, {.resident = 1, .start = 2.5 + 0.04 * launch.queries, .page = page, .page_work = page});
 }
 
 void latent_record(Builder& builder, const Op& op, const Config& config) {
   const SplitLaunch launch(op.as<Attention>(), config);
   launch.record(builder, builder.half_activations(launch.op.queries), [&](const Grid& grid, const SplitParams& run) {
-    builder.launch(latent_attention_kernel(launch.queries, config[3] != 0), grid, run);
+    builder.launch(latent_attention_kernel(launch.queries, builder.gpu().hopper), grid, run);
   });
 }
 
@@ -252,7 +255,7 @@ std::vector<std::pair<KernelFamily, Kernels::Launcher>> families(const Gpu& gpu)
   const auto family = [&](std::string_view name, std::vector<Parameter> parameters, auto legal, auto estimate) {
     return KernelFamily{.op = Attention::kName,
                         .name = name,
-                        .version = 2,
+                        .version = 3,
                         .parameters = std::move(parameters),
                         .legal = std::bind_front(legal, std::cref(gpu)),
                         .estimate = std::bind_front(estimate, std::cref(gpu))};
@@ -261,8 +264,8 @@ std::vector<std::pair<KernelFamily, Kernels::Launcher>> families(const Gpu& gpu)
       {family("vector", {{"split", {1, 0}}, {"queries", {16, 32, 64, 128}}, {"stages", {1, 2, 3, 4, kMaxRingStages}}},
               vector_legal, vector_estimate),
        vector_record},
-      {family("latent", {{"split", {1, 0}}, {"queries", {16, 32, 64}}, {"stages", {1, 2, 3}}, {"wgmma", {0, 1}}},
-              latent_legal, latent_estimate),
+      {family("latent", {{"split", {1, 0}}, {"queries", {16, 32, 64}}, {"stages", {1, 2, 3}}}, latent_legal,
+              latent_estimate),
        latent_record},
       {family("wgmma", {{"stages", {2, 3, kFlashMaxStages}}}, wgmma_legal, wgmma_estimate), wgmma_record}};
 }

@@ -38,7 +38,7 @@ TEMPER_DEVICE_INLINE Partial merge(int count, Stats stats_of, Values values_of, 
   return merged;
 }
 
-// Four columns of one query: its partial results in global memory, and its place in the output.
+// Four columns of one query, and their partial results in global memory.
 class Piece {
  public:
   TEMPER_DEVICE_INLINE Piece(const SplitParams& params, const QuerySet& set, int query, int column)
@@ -56,7 +56,7 @@ class Piece {
   }
 
   TEMPER_DEVICE_INLINE void finish(const Partial& whole) const {
-    Result(params_.attention, set_, query_, whole.stats).put(column_, whole.values);
+    store_result(params_.attention, set_, query_, whole.stats, column_, 0, {whole.values});
   }
 
  private:

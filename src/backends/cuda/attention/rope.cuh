@@ -46,9 +46,8 @@ class RowRope {
   TEMPER_DEVICE_INLINE void prefetch(HeadKind kind, int head) const {
     const Activations& from = source(kind);
     const int column = start(kind, head) + min(lane_index() * (kSize / kWarpLanes), slabs(kind).head_size - 1);
-    const void* address = from.is_half ? static_cast<void*>(element<half>(from, row_, column))
-                                       : static_cast<void*>(element<float>(from, row_, column));
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory");
+    from.is_half ? prefetch_to_l1(element<half>(from, row_, column))
+                 : prefetch_to_l1(element<float>(from, row_, column));
   }
 
   // Normalised and turned, unless it is a value. Zeros follow the head's end.
@@ -87,12 +86,16 @@ class RowRope {
                                        std::byte* staged = nullptr, int staged_size = 0) const {
     const Slabs& cache = slabs(kind);
     std::byte* slab = cache.at(slot / kSlabPositions, head);
+    const auto store_as = [&](DType dtype) {
 #pragma unroll
-    for (int block = 0; block < kBlocks; ++block) {
-      const EncodedBlock encoded(cache.dtype, elements[block]);
-      encoded.store(slab, cache.head_size, slot % kSlabPositions, block);
-      if (staged != nullptr) encoded.store(staged, staged_size, slot % kSlabPositions, block);
-    }
+      for (int block = 0; block < kBlocks; ++block) {
+        const EncodedBlock encoded(dtype, elements[block]);
+        encoded.store(slab, cache.head_size, slot % kSlabPositions, block);
+        if (staged != nullptr) encoded.store(staged, staged_size, slot % kSlabPositions, block);
+      }
+    };
+    // This runs once in a launch, from a cold instruction cache, so the usual type gets a short path of its own.
+    cache.dtype == DType::F16 ? store_as(DType::F16) : store_as(cache.dtype);
   }
 
  private:

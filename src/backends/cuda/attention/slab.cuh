@@ -28,6 +28,10 @@ TEMPER_DEVICE_INLINE void visit_cache_type(DType dtype, Visit visit) {
   // clang-format on
 }
 
+TEMPER_DEVICE_INLINE void prefetch_to_l1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory");
+}
+
 // One block of one position, which a warp encodes, an element a lane, rounding as quant/codec.h's encode() does.
 class EncodedBlock {
  public:
@@ -88,9 +92,9 @@ struct SlabChunk {
     return {pairs[0][2 * i], pairs[1][2 * i], pairs[0][2 * i + 1], pairs[1][2 * i + 1]};
   }
 
-  // Of values: those elements by the positions.
+  // Of values: elements 8i to 8i + 7, and the same 32 further on, by the positions.
   TEMPER_DEVICE_INLINE FragmentA transposed_operand(int i) const {
-    return {pairs[0][2 * i], pairs[0][2 * i + 1], pairs[1][2 * i], pairs[1][2 * i + 1]};
+    return {pairs[0][i], pairs[0][4 + i], pairs[1][i], pairs[1][4 + i]};
   }
 
   uint32_t pairs[2][8];

@@ -172,40 +172,45 @@ class OnlineSoftmax {
   float sums_[2] = {};  // This lane's share.
 };
 
-// Turns a query's gathered values into its result, and stores that.
-class Result {
- public:
-  TEMPER_DEVICE_INLINE Result(const AttentionParams& p, const QuerySet& set, int query, float2 stats)
-      : p_(p), row_(set.row(query)), start_(set.head(query) * p.values.head_size) {
-    const float sink = p.sinks == nullptr ? 0 : power_of_two(p.sinks[set.head(query)] * kLog2E - finite_pivot(stats.x));
-    scale_ = stats.y == 0 ? 0 : __frcp_rn(stats.y + sink);
-  }
+// Turns some of a query's gathered values into its result, and stores them. They are float2 or float4, `step` columns
+// apart. Those past the head's end are dropped.
+template <class Vector, int kCount>
+TEMPER_DEVICE_INLINE void store_result(const AttentionParams& p, const QuerySet& set, int query, float2 stats,
+                                       int column, int step, const Vector (&gathered)[kCount]) {
+  constexpr float kLog2E = 1.4426950408889634F;
+  constexpr int kWidth = sizeof(Vector) / 4;
+  const int row = set.row(query);
+  const int head = set.head(query);
+  const int size = p.values.head_size;
+  const float sink = p.sinks == nullptr ? 0 : power_of_two(p.sinks[head] * kLog2E - finite_pivot(stats.x));
+  const float scale = stats.y == 0 ? 0 : __fdividef(1, stats.y + sink);
+  float values[kCount * kWidth];
+  memcpy(values, gathered, sizeof(values));
+#pragma unroll
+  for (float& value : values) value *= scale;
 
-  // Of a float2 or float4.
-  template <class Vector>
-  TEMPER_DEVICE_INLINE void put(int column, Vector gathered) const {
-    float values[sizeof(Vector) / 4];
-    memcpy(values, &gathered, sizeof(Vector));
+  const auto gate = [&](const auto* gates) {
 #pragma unroll
-    for (float& value : values) value *= scale_;
-    if (p_.gates.data != nullptr) {
-#pragma unroll
-      for (int i = 0; i < sizeof(Vector) / 4; ++i) {
-        const float gate = load(p_.gates, row_, 2 * start_ + p_.values.head_size + column + i);
-        values[i] = __fdividef(values[i], 1 + power_of_two(-kLog2E * gate));
-      }
+    for (int i = 0; i < kCount * kWidth; ++i) {
+      const int at = i / kWidth * step;
+      const float score = column + at < size ? static_cast<float>(gates[at + i % kWidth]) : 0;
+      values[i] = __fdividef(values[i], 1 + power_of_two(-kLog2E * score));
     }
-    memcpy(&gathered, values, sizeof(Vector));
-    store(p_.out, row_, start_ + column, gathered);
-  }
+  };
+  if (const int start = (2 * head + 1) * size + column; p.gates.data != nullptr)
+    p.gates.is_half ? gate(element<half>(p.gates, row, start)) : gate(element<float>(p.gates, row, start));
 
- private:
-  static constexpr float kLog2E = 1.4426950408889634F;
-
-  const AttentionParams& p_;
-  int row_;
-  int start_;
-  float scale_;
-};
+  const auto put = [&](const Activations& own) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      Vector result;
+      memcpy(&result, values + i * kWidth, sizeof(Vector));
+      if (column + i * step < size) store(own, 0, i * step, result);
+    }
+  };
+  const int start = head * size + column;
+  p.out.is_half ? put({.data = element<half>(p.out, row, start), .is_half = true})
+                : put({.data = element<float>(p.out, row, start)});
+}
 
 }  // namespace temper::cuda

@@ -144,6 +144,7 @@ __global__ void __maxnreg__(kValueSize > 128 ? 255 : 128)
   const int own_count = walk.query_count - own_tile * kQueryTile;
   const int own_keys = kSlabPositions / params.key_warps;
   const int own_first = warp % params.key_warps * own_keys;
+  QueryTile<kKeySize, kValueSize> tile(walk.set, walk.first_query + own_tile * kQueryTile, tiles[own_tile]);
   if (params.rope.heads > 0) {
     start_with_rope<kKeySize, kValueSize>(params, walk, stream, tiles);
   } else {
@@ -152,7 +153,6 @@ __global__ void __maxnreg__(kValueSize > 128 ? 255 : 128)
     stream.start();
     stage_queries(tiles, p, walk.set, walk.first_query, tile_count * kQueryTile);
   }
-  QueryTile<kKeySize, kValueSize> tile(walk.set, walk.first_query + own_tile * kQueryTile, tiles[own_tile]);
   __syncthreads();
 
 #pragma unroll 1
@@ -168,7 +168,7 @@ __global__ void __maxnreg__(kValueSize > 128 ? 255 : 128)
   auto* results = reinterpret_cast<float*>(dynamic_shared_memory());  // [warp][query]
   tile.hand_on(results + warp * kWarpFloats, own_count);
   __syncthreads();
-  walk.finish<kValueSize>(params.split, [&](int query, int column) {
+  walk.finish<kValueSize, 1>(params.split, [&](int query, int column) {
     const float* first = results + query / kQueryTile * params.key_warps * kWarpFloats +
                          query % kQueryTile * vector_result_floats(kValueSize);
     return merge<4>(

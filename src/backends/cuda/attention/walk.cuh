@@ -26,24 +26,35 @@ struct Walk {
   TEMPER_DEVICE_INLINE bool is_idle() const { return query_count <= 0 || blockIdx.y >= split_count; }
 
   // The whole block stores partial_of(query, column) for its queries, counted from its first, and every fourth column.
-  template <int kValueSize, class PartialOf>
+  // A thread takes kPieces of one query at a time. With more than one, heads are not padded and merging is left to a
+  // launch of its own.
+  template <int kValueSize, int kPieces, class PartialOf>
   TEMPER_DEVICE_INLINE void finish(const SplitParams& params, PartialOf partial_of) const {
-    const int column = 4 * threadIdx.x % kValueSize;
-    const int own_first = column < params.attention.values.head_size ? 4 * threadIdx.x / kValueSize : query_count;
-    const int step = 4 * blockDim.x / kValueSize;
+    constexpr int kStep = kValueSize / kPieces;
+    const int column = 4 * threadIdx.x % kStep;
+    const int own_first = column < params.attention.values.head_size ? 4 * threadIdx.x / kStep : query_count;
+    const int step = 4 * blockDim.x / kStep;
     const bool merges_here = params.splits == 1 || params.arrivals != nullptr;
 #pragma unroll 1
     for (int query = own_first; query < query_count; query += step) {
-      const Piece piece(params, set, first_query + query, column);
-      const Partial partial = partial_of(query, column);
-      if (merges_here && split_count == 1) {
-        piece.finish(partial);
-      } else {
-        piece.store_split(split, partial);
+      float4 values[kPieces];
+      float2 stats;
+#pragma unroll
+      for (int i = 0; i < kPieces; ++i) {
+        const Partial partial = partial_of(query, column + i * kStep);
+        values[i] = partial.values;
+        stats = partial.stats;
       }
+      if (merges_here && split_count == 1) {
+        store_result(params.attention, set, first_query + query, stats, column, kStep, values);
+        continue;
+      }
+#pragma unroll
+      for (int i = 0; i < kPieces; ++i)
+        Piece(params, set, first_query + query, column + i * kStep).store_split(split, {values[i], stats});
     }
 
-    if (!merges_here || split_count == 1) return;
+    if (kPieces > 1 || !merges_here || split_count == 1) return;
     if (!is_last_to_arrive(params.arrivals + blockIdx.z * gridDim.x + blockIdx.x, split_count)) return;
 #pragma unroll 1
     for (int query = own_first; query < query_count; query += step) {

@@ -47,19 +47,27 @@ class FlashBlock {
   }
 
   TEMPER_DEVICE_INLINE void produce() {
+    // Lane i is for slab i of a stage. A stage that lacks its second page repeats its first, all masked.
+    const auto own_page = [&](int first) { return min(max(first - kPages + lane_index(), 0), end_page_ - 1); };
+    const auto own_id = [&](int first) { return p_.pages[set_.sequence.first_page + own_page(first)]; };
     RingCursor cursor;
+    int next_id = own_id(first_page_);
 #pragma unroll 1
     for (int first = first_page_; first - kPages < end_page_; first += kPages) {
-      // Lane i is for slab i of the stage. A stage that lacks its second page repeats its first, all masked.
-      const int own_page = min(first - kPages + lane_index(), end_page_ - 1);
-      const int own_id = p_.pages[set_.sequence.first_page + max(own_page, 0)];
+      const int id = next_id;
+      next_id = own_id(first + kPages);
+      const int begin = first == first_page_ ? kPages : 0;
+      const int end = first < end_page_ ? 2 * kPages : kPages;
+      const auto slabs = [&](int i) -> const Slabs& { return i < kPages ? p_.values : p_.keys; };
+      const auto source = [&](int i) { return slabs(i).at(__shfl_sync(kAllLanes, id, i), set_.kv_head); };
       Stage& stage = stages_[cursor.stage];
+      prefetch(slabs(begin), source(begin));
       drained_[cursor.stage].wait(cursor.parity ^ 1);
 #pragma unroll 1
-      for (int i = first == first_page_ ? kPages : 0; i < (first < end_page_ ? 2 * kPages : kPages); ++i) {
-        const int live = set_.sequence.kv_length - __shfl_sync(kAllLanes, own_page, i) * kSlabPositions;
-        bring(i < kPages ? p_.values : p_.keys, __shfl_sync(kAllLanes, own_id, i), live,
-              i < kPages ? stage.values[i] : stage.keys[i - kPages], filled_[cursor.stage]);
+      for (int i = begin; i < end; ++i) {
+        if (i + 1 < end) prefetch(slabs(i + 1), source(i + 1));
+        const int live = set_.sequence.kv_length - __shfl_sync(kAllLanes, own_page(first), i) * kSlabPositions;
+        bring(slabs(i), source(i), live, i < kPages ? stage.values[i] : stage.keys[i - kPages], filled_[cursor.stage]);
       }
       filled_[cursor.stage].arrive();
       cursor.advance(p_.stages);
@@ -86,7 +94,8 @@ class FlashBlock {
             wgmma<kSlabPositions>(&scores[32 * page], queries[step], own_keys, step > 0);
           } else {
             const auto tile = SharedMatrix::of_core_matrices(query_tiles() + warp / 4, kPlaneBytes, 128);
-            wgmma_from_shared(&scores[32 * page], tile.advanced(2 * step * kPlaneBytes), own_keys, step > 0);
+            narrow_wgmma<kSlabPositions, Contiguous::AlongK>(&scores[32 * page], tile.advanced(2 * step * kPlaneBytes),
+                                                             own_keys, step > 0);
           }
         }
       }
@@ -134,12 +143,11 @@ class FlashBlock {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int query = own_query + 8 * r + quad_index();
-      const Result result(p_, set_, query, softmax.stats(r));
+      float2 gathered[kValueSize / 8];
 #pragma unroll
-      for (int i = 0; i < kValueSize / 8; ++i) {
-        if (query >= set_.count || 8 * i >= p_.values.head_size) continue;
-        result.put(8 * i + 2 * quad_lane(), float2{values[4 * i + 2 * r], values[4 * i + 2 * r + 1]});
-      }
+      for (int i = 0; i < kValueSize / 8; ++i) gathered[i] = {values[4 * i + 2 * r], values[4 * i + 2 * r + 1]};
+      const float2 stats = softmax.stats(r);
+      if (query < set_.count) store_result(p_, set_, query, stats, 2 * quad_lane(), 8, gathered);
     }
   }
 
@@ -171,10 +179,18 @@ class FlashBlock {
     }
   }
 
+  // The producer has too few registers to keep many loads in flight, so it asks L1 for the next slab that it decodes.
+  static TEMPER_DEVICE_INLINE void prefetch(const Slabs& slabs, const std::byte* source) {
+    if (slabs.dtype == DType::F16) return;
+#pragma unroll 1
+    for (int at = threadIdx.x % kWarpgroupThreads * 32; at < slabs.slab_bytes; at += kWarpgroupThreads * 32)
+      prefetch_to_l1(source + at);
+  }
+
   // The whole producer warpgroup brings one slab, of which `live` positions are written.
-  TEMPER_DEVICE_INLINE void bring(const Slabs& slabs, int page, int live, Plane* target, Barrier& filled) {
+  static TEMPER_DEVICE_INLINE void bring(const Slabs& slabs, const std::byte* source, int live, Plane* target,
+                                         Barrier& filled) {
     const int thread = threadIdx.x % kWarpgroupThreads;
-    const std::byte* source = slabs.at(page, set_.kv_head);
     if (slabs.dtype == DType::F16 && live >= kSlabPositions) {
       if (thread == 0) {
         filled.expect(slabs.slab_bytes);

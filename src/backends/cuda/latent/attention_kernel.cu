@@ -3,7 +3,7 @@
 // A block owns one split of a sequence's pages, for 16, 32 or 64 queries: all heads share each entry, and so do drafted
 // rows. A slab comes to shared memory once, as it is stored, and serves as keys and then as values. Both products are
 // transposed: the cache, decoded in registers, is their left operand, and the queries are their columns, read from
-// shared memory. So any cache type takes the same path, and few queries waste no rows.
+// shared memory. So few queries waste no rows, and any cache type will do. wgmma reads f16 for itself.
 //
 //   scores   a warpgroup takes half of the queries, and each of its warps 16 of the page's keys
 //   values   a warp owns 64 elements of the results of all the queries
@@ -19,6 +19,13 @@ namespace temper::cuda {
 namespace {
 
 constexpr int kStepKeys = 16;
+
+// Core matrices, with the bytes between neighbours along the sum and across it.
+struct SharedOperand {
+  const std::byte* start;
+  int stride_along;
+  int stride_across;
+};
 
 // A warpgroup's products, with wgmma or else warp by warp. The right operand is f16 in shared memory, in core matrices
 // of 8 rows of 16 bytes. Those rows are its columns or, if it is transposed, lie along the sum.
@@ -43,6 +50,28 @@ struct Products {
         mma(sums + 4 * tile, left, pair(0), pair(1));
       }
     }
+  }
+
+  // Adds left times the whole right operand, for each of kTiles sums. Each tile of left starts a plane after the last.
+  template <int kSteps, int kTiles>
+  TEMPER_DEVICE_INLINE void add_from_shared([[maybe_unused]] float (&sums)[kTiles][kColumns / 2],
+                                            [[maybe_unused]] const SharedOperand& left) const {
+#if TEMPER_HOPPER
+    const auto a = SharedMatrix::of_core_matrices(left.start, left.stride_along, left.stride_across);
+    const auto b = SharedMatrix::of_core_matrices(right, kStrideAlong, kStrideAcross);
+    keep_in_registers(sums);
+    wgmma_begin();
+#pragma unroll
+    for (int i = 0; i < kSteps * kTiles; ++i) {
+      const int step = i / kTiles;
+      narrow_wgmma<kColumns, kTransposed ? Contiguous::AlongN : Contiguous::AlongK>(
+          sums[i % kTiles], a.advanced(2 * step * left.stride_along + i % kTiles * kPlaneBytes),
+          b.advanced(2 * step * kStrideAlong));
+    }
+    wgmma_commit();
+    wgmma_wait<0>();
+    keep_in_registers(sums);
+#endif
   }
 
   // For each round: load(round, left) makes four fragments, and use(round, left) adds their products to `sums`. With
@@ -98,10 +127,28 @@ class LatentBlock {
   }
 
   TEMPER_DEVICE_INLINE void attend(const std::byte* slab, int page_start) {
-    float scores[2 * kOwnQueries] = {};
-    visit_cache_type(p_.keys.dtype, [&](auto type) { score(SlabReader<type()>(slab, kEntrySize), scores); });
-    if (__syncthreads_or(soften(scores, page_start))) rescale();
-    visit_cache_type(p_.keys.dtype, [&](auto type) { gather(SlabReader<type()>(slab, kEntrySize), page_start); });
+    // Found afresh, or the compiler would keep every step's descriptor in a register.
+    const int warpgroup = warp_index() / 4;
+    const Queries queries{&shared().queries.rows[0][warpgroup * kQueries / 2]};
+    const Weights weights{shared().weights};
+    const bool is_direct = kWgmma && p_.keys.dtype == DType::F16;
+
+    float scores[1][2 * kOwnQueries] = {};
+    visit_cache_type(p_.keys.dtype, [&](auto type) {
+      if constexpr (kWgmma && type() == DType::F16) {
+        queries.template add_from_shared<kEntrySize / 16>(scores, {slab, kPlaneBytes, 128});
+      } else {
+        score(SlabReader<type()>(slab, kEntrySize), queries, scores[0]);
+      }
+    });
+    if (__syncthreads_or(soften(scores[0], page_start))) rescale();
+    if (is_direct && page_start + kSlabPositions - 1 <= latest_) {
+      if constexpr (kWgmma)
+        weights.template add_from_shared<4>(values_, {slab + 32 * warpgroup * kPlaneBytes, 128, 4 * kPlaneBytes});
+      return;
+    }
+    visit_cache_type(p_.keys.dtype,
+                     [&](auto type) { gather(SlabReader<type()>(slab, kEntrySize), weights, page_start); });
   }
 
   TEMPER_DEVICE_INLINE void finish(const SplitParams& params) const {
@@ -114,11 +161,11 @@ class LatentBlock {
 #pragma unroll
     for (int i = 0; i < 2 * kQueries; ++i) {
       const int tile = i / (kQueries / 2);
-      const int element = kChunkElements * warp_ + 16 * tile + i / 2 % 2 * 8 + quad_index();
+      const int element = kChunkElements * warp_ + 8 * tile + i / 2 % 2 * 32 + quad_index();
       results[i % (kQueries / 2) / 4 * 8 + 2 * quad_lane() + i % 2][element] = values_[tile][i % (kQueries / 2)];
     }
     __syncthreads();
-    walk_.finish<kLatentSize>(params, [&](int query, int column) {
+    walk_.finish<kLatentSize, 8>(params, [&](int query, int column) {
       const float* row = results[query];
       const float4 sums = *reinterpret_cast<const float4*>(row + kLatentSize);
       return Partial{*reinterpret_cast<const float4*>(row + column),
@@ -127,6 +174,9 @@ class LatentBlock {
   }
 
  private:
+  using Queries = Products<kWgmma, kQueries / 2, false, kQueries * 16, 128>;
+  using Weights = Products<kWgmma, kQueries, true, 128, kPlaneBytes>;
+
   // A lane has scores of two keys for each of these. Score i is for its query own_query(i).
   static constexpr int kOwnQueries = kQueries / 8;
   static TEMPER_DEVICE_INLINE int own_query(int i) { return i / 4 * 2 + i % 2; }
@@ -140,9 +190,8 @@ class LatentBlock {
   TEMPER_DEVICE_INLINE int score_key(int key) const { return kStepKeys * quarter() + 8 * key + quad_index(); }
 
   template <class Reader>
-  TEMPER_DEVICE_INLINE void score(const Reader& reader, float (&scores)[2 * kOwnQueries]) const {
-    const Products<kWgmma, kQueries / 2, false, kQueries * 16, 128> queries{
-        &shared().queries.rows[0][first_score_query()]};
+  TEMPER_DEVICE_INLINE void score(const Reader& reader, const Queries& queries,
+                                  float (&scores)[2 * kOwnQueries]) const {
     queries.template run<kEntrySize / kChunkElements>(
         scores,
         [&](int chunk, FragmentA(&keys)[4]) {
@@ -203,8 +252,7 @@ class LatentBlock {
   }
 
   template <class Reader>
-  TEMPER_DEVICE_INLINE void gather(const Reader& reader, int page_start) {
-    const Products<kWgmma, kQueries, true, 128, kPlaneBytes> weights{shared().weights};
+  TEMPER_DEVICE_INLINE void gather(const Reader& reader, const Weights& weights, int page_start) {
     weights.template run<kSlabPositions / kStepKeys>(
         values_,
         [&](int step, FragmentA(&latents)[4]) {
@@ -224,7 +272,7 @@ class LatentBlock {
   unsigned warp_;
   int earliest_;  // Of the queries' positions.
   int latest_;
-  float values_[4][kQueries / 2] = {};  // For each 16 elements.
+  float values_[4][kQueries / 2] = {};  // By tile: see SlabChunk::transposed_operand().
   float pivots_[kOwnQueries];
   float sums_[kOwnQueries] = {};  // This lane's share.
 };
@@ -256,7 +304,7 @@ __global__ void __launch_bounds__(kLatentWarps* kWarpLanes, 1)
 }  // namespace
 
 Kernel<SplitParams> latent_attention_kernel(int queries, bool wgmma) {
-  if (!wgmma) return queries == 16 ? latent_attention<16, false> : latent_attention<32, false>;
+  if (!wgmma) return latent_attention<16, false>;
   return queries == 16   ? latent_attention<16, true>
          : queries == 32 ? latent_attention<32, true>
                          : latent_attention<64, true>;

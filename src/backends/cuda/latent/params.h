@@ -66,7 +66,7 @@ constexpr int latent_shared_bytes(int queries) { return queries / 16 * sizeof(La
 // A query's values, four sums of weights, its pivot, and padding against bank conflicts.
 constexpr int kLatentResultFloats = kLatentSize + 12;
 
-// Blocks take 16, 32 or, with wgmma, 64 queries.
+// Blocks take 16 queries or, with wgmma, 32 or 64.
 Kernel<SplitParams> latent_attention_kernel(int queries, bool wgmma);
 
 constexpr int kExpandedSize = 128;  // Of a head's value, and of its key before the shared one.
