@@ -39,9 +39,12 @@ constexpr Step kPromptScript[] = {{.logged = false},
                                   {.rows = 1, .logged = false, .copies = true},
                                   {.rows = 1}};
 
-// The error of a head's normalised output is about the same in all of its elements.
-Tolerance tolerance_of(const DeltaNet& op, int64_t rows) {
-  return [op, rows](const ReferenceMemory& memory, const Rounding& rounding) {
+// The error of a head's normalised output is about the same in all of its elements. The recurrence corrects its own
+// roundings as it goes. The chunked form, which prompts may take, sums a tile of 16 rows' before it can.
+Tolerance tolerance_of(const DeltaNet& op, int64_t rows, RowKind kind) {
+  return [op, rows, kind](const ReferenceMemory& memory, const Rounding& rounding) {
+    const double terms = kind == RowKind::Prompt && rounding.half_operands ? 16 : 4;
+    const double error = kNoiseDeviations * std::sqrt(terms) * rounding.operand();
     const std::vector<double> gains = memory.all(op.gain);
     std::vector<double> tolerances;
     for (int64_t row = 0; row < rows; ++row) {
@@ -50,7 +53,7 @@ Tolerance tolerance_of(const DeltaNet& op, int64_t rows) {
       for (size_t i = 0; i < out.size(); ++i) {
         const double z = x[op.shape.channels() + i];
         const double unit = std::abs(gains[i % gains.size()] * z / (1 + std::exp(-z)));
-        tolerances.push_back(2 * kNoiseDeviations * rounding.operand() * (unit + std::abs(out[i])));
+        tolerances.push_back(error * (unit + std::abs(out[i])));
       }
     }
     tolerances.resize(op.out.shape.elements(), std::numeric_limits<double>::infinity());
@@ -120,7 +123,7 @@ class Script {
     }
     op.sequences = workload_.records(spans);
     workload_.add_checked(op);
-    workload_.allow(op.out, tolerance_of(op, rows));
+    workload_.allow(op.out, tolerance_of(op, rows, spec_.row_kind));
     return op;
   }
 

@@ -78,15 +78,17 @@ void record_chunked(Builder& builder, const Op& op, const Config& config) {
   DeltaParams params = params_of(builder, op);
   params.key_chunks = builder.workspace<KeyChunk>(chunks * net.shape.key_heads);
   params.head_chunks = builder.workspace<HeadChunk>(chunks * heads);
-  params.value_chunks = builder.workspace<ValueChunk>(chunks * heads);
+  params.value_chunks = builder.workspace<HeadRows>(chunks * heads);
   builder.launch(
       prepare_kernel(params.x.is_half),
-      {blocks(ceil_div(net.max_sequence_rows, kChunkRows), heads, sequences), kPrepareThreads, kPrepareSharedBytes},
+      {blocks(ceil_div(net.max_sequence_rows, kChunkRows), net.shape.key_heads, sequences), kPrepareWarps * kWarpLanes},
       params);
-  builder.launch(
-      scan_kernel(),
-      {blocks(scan_slices(net, config), heads, sequences), config[0] * kWarpLanes, kScanStages * sizeof(ScanStage)},
-      params);
+  // While there are multiprocessors to spare, blocks ask for too much memory to share one.
+  const int slices = scan_slices(net, config);
+  const bool alone = slices * heads_of_all(net) <= builder.gpu().multiprocessors;
+  const int shared_bytes =
+      std::max<int>(kScanStages * sizeof(ScanStage), alone ? builder.gpu().shared_bytes / 2 + kStaticSharedBytes : 0);
+  builder.launch(scan_kernel(), {blocks(slices, heads, sequences), config[0] * kWarpLanes, shared_bytes}, params);
   builder.launch(gated_norm_kernel(params.x.is_half), {blocks(net.x.rows()), kGatedNormThreads}, params);
 }
 

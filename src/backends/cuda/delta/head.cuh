@@ -29,7 +29,7 @@ TEMPER_DEVICE_INLINE Rates rates_of(const DeltaParams& p, int64_t row, int head)
   return {sigmoid(betas[head]), p.rates[head] * (fmaxf(step, 0) + log1pf(__expf(-fabsf(step))))};
 }
 
-// The channels of a value head's query (part 0), key (1) or value (2).
+// The channels of a value head's query, key or value.
 struct Channels {
   int first;
   int count;

@@ -17,8 +17,10 @@ constexpr int kChunkRows = 64;
 constexpr int kChunkTiles = kChunkRows / 16;
 constexpr int kHeadTiles = kHeadSize / 16;
 constexpr int kTriangleTiles = kChunkTiles * (kChunkTiles + 1) / 2;
-constexpr int kPrepareThreads = kChunkTiles * kWarpLanes;
+constexpr int kPrepareWarps = 12;
 constexpr int kGatedNormThreads = 256;
+
+enum Part { kQuery, kKey, kValue };
 
 // A chunk's rows of one head, as f16. The padding staggers the banks of shared memory.
 using HeadRows = uint16_t[kChunkRows][kHeadSize + 8];
@@ -27,20 +29,15 @@ using PackedTile = uint4[kWarpLanes];
 
 // What the scan needs of one chunk and key head.
 struct alignas(16) KeyChunk {
-  HeadRows queries;
-  HeadRows keys;
+  HeadRows parts[2];
 };
 
 // The same of one value head. The triangles are [row, earlier row], and their tiles lie row by row.
 struct alignas(16) HeadChunk {
-  PackedTile solve[kTriangleTiles];   // Takes the errors of the starting matrix to the corrections.
   PackedTile scores[kTriangleTiles];  // Query times key, times the decay between them.
+  PackedTile solve[kTriangleTiles];   // Key times key likewise; on the diagonal, what takes errors to corrections.
   float from_start[kChunkRows];       // The decay from the start of the chunk, through each row.
   float to_end[kChunkRows];           // From after each row to the end.
-};
-
-struct ValueChunk {
-  PackedTile tiles[kHeadTiles][kChunkTiles];  // [value, row]
 };
 
 struct ScanStage {
@@ -49,7 +46,6 @@ struct ScanStage {
 };
 
 constexpr int kScanStages = 2;
-constexpr int kPrepareSharedBytes = 3 * sizeof(HeadRows);
 
 struct DeltaParams {
   DeltaShape shape;
@@ -68,11 +64,11 @@ struct DeltaParams {
   // Between the chunked kernels: [chunk][head].
   KeyChunk* key_chunks;
   HeadChunk* head_chunks;
-  ValueChunk* value_chunks;
+  HeadRows* value_chunks;
 };
 
 Kernel<DeltaParams> recurrent_kernel(bool half_x);   // Grid: value heads, sequences.
-Kernel<DeltaParams> prepare_kernel(bool half_x);     // Grid: a sequence's chunks, value heads, sequences.
+Kernel<DeltaParams> prepare_kernel(bool half_x);     // Grid: a sequence's chunks, key heads, sequences.
 Kernel<DeltaParams> scan_kernel();                   // Grid: slices of a head (16 values a warp), heads, sequences.
 Kernel<DeltaParams> gated_norm_kernel(bool half_x);  // Grid: rows.
 

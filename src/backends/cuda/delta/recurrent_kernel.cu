@@ -18,8 +18,6 @@ struct alignas(16) Row {
   float decay;
 };
 
-enum Part { kQuery, kKey, kValue };
-
 // A lane's keys come in runs of four, so that its eight lanes cover a line of memory.
 struct Keys {
   float elements[kLaneKeys] = {};

@@ -29,58 +29,52 @@ class Slice {
     each_cell([&](float& cell, int value, int key) { slot[offset(value, key)] = cell; });
   }
 
-  // Leaves each row's read, [16 rows, 16 values] a tile.
+  // Leaves each row's read, [16 rows, 16 values] a tile, as `values` are.
   TEMPER_DEVICE_INLINE void advance(const ScanStage& chunk, const FragmentA (&values)[kChunkTiles],
                                     SumTile (&reads)[kChunkTiles]) {
-    SumTile predicted[kChunkTiles];
+    const HeadChunk& head = chunk.head;
+    SumTile excess[kChunkTiles];  // [16 values, 16 rows]: the errors, negated.
 #pragma unroll
     for (int keys = 0; keys < kHeadTiles; ++keys) {
       const FragmentA cells = tiles_[keys].halves();
 #pragma unroll
       for (int rows = 0; rows < kChunkTiles; ++rows) {
-        predicted[rows].add_product(cells, load_tile(chunk.key.keys, rows, keys));
-        reads[rows].add_product(load_tile(chunk.key.queries, rows, keys), cells);
+        excess[rows].add_product(cells, load_tile(chunk.key.parts[kKey], rows, keys));
+        reads[rows].add_product(load_tile(chunk.key.parts[kQuery], rows, keys), cells);
       }
+      tiles_[keys].apply([&](float cell, int) { return cell * head.from_start[kChunkRows - 1]; });
     }
-
-    FragmentA errors[kChunkTiles];
 #pragma unroll
     for (int rows = 0; rows < kChunkTiles; ++rows) {
-      const float* decays = chunk.head.from_start + 16 * rows;
+      const float* decays = head.from_start + 16 * rows;
+      const FragmentA wanted = transposed(values[rows]);
       reads[rows].apply([&](float read, int i) { return read * decays[SumTile::row(i)]; });
-      errors[rows] = predicted[rows]
-                         .apply([&](float sum, int i) {
-                           const float2 pair = __half22float2(as_halves(values[rows].pairs[i / 2]));
-                           return fmaf(-decays[SumTile::column(i)], sum, i % 2 == 0 ? pair.x : pair.y);
-                         })
-                         .halves();
+      excess[rows].apply([&](float sum, int i) {
+        const float2 pair = __half22float2(as_halves(wanted.pairs[i / 2]));
+        return fmaf(decays[SumTile::column(i)], sum, -(i % 2 == 0 ? pair.x : pair.y));
+      });
     }
 
-    SumTile corrections[kChunkTiles];
 #pragma unroll
-    for (int earlier = 0; earlier < kChunkTiles; ++earlier) {
+    for (int rows = 0; rows < kChunkTiles; ++rows) {
+      SumTile corrections;
+      corrections.add_product(excess[rows].apply([](float sum, int) { return -sum; }).halves(),
+                              unpack(head.solve[in_triangle(rows, rows)]));
+      const FragmentA whole = corrections.halves();
 #pragma unroll
-      for (int rows = earlier; rows < kChunkTiles; ++rows) {
-        corrections[rows].add_product(errors[earlier], unpack(chunk.head.solve[in_triangle(rows, earlier)]));
+      for (int later = rows + 1; later < kChunkTiles; ++later) {
+        excess[later].add_product(whole, unpack(head.solve[in_triangle(later, rows)]));
       }
-    }
-
-    const float decay = chunk.head.from_start[kChunkRows - 1];
 #pragma unroll
-    for (SumTile& tile : tiles_) tile.apply([&](float cell, int) { return cell * decay; });
-#pragma unroll
-    for (int earlier = 0; earlier < kChunkTiles; ++earlier) {
-      const FragmentA whole = corrections[earlier].halves();
-#pragma unroll
-      for (int rows = earlier; rows < kChunkTiles; ++rows) {
-        reads[rows].add_product(unpack(chunk.head.scores[in_triangle(rows, earlier)]), whole);
+      for (int later = rows; later < kChunkTiles; ++later) {
+        reads[later].add_product(unpack(head.scores[in_triangle(later, rows)]), whole);
       }
-      const float* decays = chunk.head.to_end + 16 * earlier;
+      const float* decays = head.to_end + 16 * rows;
       const FragmentA decayed =
-          corrections[earlier].apply([&](float sum, int i) { return sum * decays[SumTile::column(i)]; }).halves();
+          corrections.apply([&](float sum, int i) { return sum * decays[SumTile::column(i)]; }).halves();
 #pragma unroll
       for (int keys = 0; keys < kHeadTiles; ++keys) {
-        tiles_[keys].add_product(decayed, load_tile<true>(chunk.key.keys, earlier, keys));
+        tiles_[keys].add_product(decayed, load_tile<true>(chunk.key.parts[kKey], rows, keys));
       }
     }
   }
@@ -109,12 +103,14 @@ class Slice {
 
 // The sequence's blocks share this out, now that the convolution has read what it replaces.
 TEMPER_DEVICE_INLINE void keep_history(const DeltaParams& p, const StateSpan& span) {
+  constexpr int kKept = kConvTaps - 1;
   const int thread = (blockIdx.y * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x;
-  for (int channel = thread; channel < p.shape.channels(); channel += gridDim.y * gridDim.x * blockDim.x) {
-    for (int row = max(span.row_count - (kConvTaps - 1), -span.position); row < span.row_count; ++row) {
-      const int64_t place = p.shape.history_offset(span.position + row) + channel;
-      slot_of(p, span.to)[place] = row < 0 ? slot_of(p, span.from)[place] : load(p.x, span.first_row + row, channel);
-    }
+  const int channels = p.shape.channels();
+  for (int i = thread; i < kKept * channels; i += gridDim.y * gridDim.x * blockDim.x) {
+    const int row = span.row_count - kKept + i / channels;
+    if (span.position + row < 0) continue;
+    const int place = p.shape.history_offset(span.position + row) + i % channels;
+    slot_of(p, span.to)[place] = row < 0 ? slot_of(p, span.from)[place] : load(p.x, span.first_row + row, i % channels);
   }
 }
 
@@ -149,29 +145,38 @@ __global__ void __launch_bounds__(kHeadTiles* kWarpLanes) scan(const __grid_cons
 
   Slice slice(p, head, value_tile);
   if (has_values) slice.load(span);
-  keep_history(p, span);
+  FragmentA values[kChunkTiles];
+  const auto fetch_values = [&](int chunk) {
+    const HeadRows& source = p.value_chunks[first_head + min(chunk, chunks - 1) * p.shape.value_heads];
+#pragma unroll
+    for (int rows = 0; rows < kChunkTiles; ++rows) values[rows] = fetch_tile(source, rows, value_tile);
+  };
+  fetch_values(0);
 
   for (int chunk = 0; chunk < chunks; ++chunk) {
-    const ValueChunk* value_chunk = p.value_chunks + first_head + chunk * p.shape.value_heads;
-    FragmentA values[kChunkTiles];
-#pragma unroll
-    for (int rows = 0; rows < kChunkTiles; ++rows) values[rows] = unpack(value_chunk->tiles[value_tile][rows]);
-    if (chunk + 1 < chunks) prefetch_line(&value_chunk[p.shape.value_heads].tiles[value_tile][0][4 * lane_index()]);
     copied[chunk % kScanStages].wait(chunk / kScanStages % 2);
-
+    const FragmentA own_values[] = {values[0], values[1], values[2], values[3]};
+    fetch_values(chunk + 1);
     SumTile reads[kChunkTiles];
-    slice.advance(stages[chunk % kScanStages], values, reads);
+    slice.advance(stages[chunk % kScanStages], own_values, reads);
     __syncthreads();
     fetch(chunk + kScanStages);
+
+    const int rows_left = has_values ? span.row_count - kChunkRows * chunk : 0;
+    const int64_t first_row = span.first_row + kChunkRows * chunk;
+    const auto store_reads = [&]<class T>(T) {
+      T* corner = element<T>(p.out, first_row, head * p.shape.value_dim + 16 * value_tile);
 #pragma unroll
-    for (int i = 0; i < 8 * kChunkTiles; i += 2) {
-      const int row = kChunkRows * chunk + i / 8 * 16 + SumTile::row(i % 8);
-      const int column = head * p.shape.value_dim + 16 * value_tile + SumTile::column(i % 8);
-      const float* pair = reads[i / 8].sums + i % 8;
-      if (has_values && row < span.row_count) store(p.out, span.first_row + row, column, float2{pair[0], pair[1]});
-    }
+      for (int i = 0; i < 8 * kChunkTiles; i += 2) {
+        const int row = i / 8 * 16 + SumTile::row(i % 8);
+        const int place = row * p.shape.values() + SumTile::column(i % 8);
+        if (row < rows_left) store_floats<T, 2>(corner, place, reads[i / 8].sums + i % 8);
+      }
+    };
+    p.out.is_half ? store_reads(half{}) : store_reads(float{});
   }
   if (has_values) slice.store(slot_of(p, span.to));
+  keep_history(p, span);
 }
 
 // A block has a row, whose heads its warps take in turn, in place.

@@ -1,11 +1,12 @@
 #pragma once
 
 // The chunked form. With S the matrix at the start of a chunk, and each row's decay since then applied:
-//   errors      = V - K S
-//   corrections = solve errors, where solve = (I + beta * strictly lower part of K K^T)^-1 * beta
-//   reads       = Q S + scores corrections, where scores = lower part of Q K^T
+//   errors      = V - K S - (the part of K K^T below the diagonal) corrections
+//   corrections = beta * errors
+//   reads       = Q S + (the lower part of Q K^T) corrections
 //   S          += K^T corrections
-// Only `solve` needs a row-by-row step, and it does not depend on S, so all chunks prepare theirs at once.
+// The first two are a triangular system, which the scan solves 16 rows at a time. The inverses on its diagonal need a
+// row-by-row step, but they do not depend on S, so all chunks prepare theirs at once.
 //
 // Every product is of 16 x 16 tiles, and has the form A B^T. The sums of one are then the operand of the next, on
 // either side, without leaving their lanes.
@@ -51,6 +52,26 @@ TEMPER_DEVICE_INLINE FragmentA load_tile(const HeadRows& rows, int row_tile, int
   FragmentA tile;
   load_matrices<kTransposed>(tile.pairs, shared_address(&rows[16 * row_tile + row][16 * head_tile + column]));
   return tile;
+}
+
+// The same from global memory.
+TEMPER_DEVICE_INLINE FragmentA fetch_tile(const HeadRows& rows, int row_tile, int head_tile) {
+  FragmentA tile;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const uint16_t* pair = &rows[16 * row_tile + SumTile::row(2 * i)][16 * head_tile + SumTile::column(2 * i)];
+    tile.pairs[i] = *reinterpret_cast<const uint32_t*>(pair);
+  }
+  return tile;
+}
+
+TEMPER_DEVICE_INLINE FragmentA transposed(const FragmentA& tile) {
+  FragmentA result;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result.pairs[i / 2 + i % 2 * 2]) : "r"(tile.pairs[i]));
+  }
+  return result;
 }
 
 TEMPER_DEVICE_INLINE FragmentA unpack(const PackedTile& tile) {
