@@ -4,6 +4,17 @@
 
 namespace temper::cuda {
 
+// As warp_reduce, for a power of two of lanes that is known only at run time, and is the same across the block.
+template <class T, class Combine>
+TEMPER_DEVICE_INLINE T partial_warp_reduce(T value, int lanes, Combine combine) {
+#pragma unroll
+  for (int distance = 1; distance < kWarpLanes; distance *= 2) {
+    if (distance >= lanes) break;
+    value = combine(value, shuffle_xor(value, distance));
+  }
+  return value;
+}
+
 // The threads that share a row: a part of a warp, or else the whole block. Their number is a power of two that the
 // launcher chooses, so that one kernel serves rows of any length.
 struct Group {
@@ -19,9 +30,7 @@ struct Group {
   // Every thread of the block calls this.
   template <class T, class Combine>
   TEMPER_DEVICE_INLINE T reduce(T value, T identity, Combine combine) const {
-    if (lanes > kWarpLanes) return block_reduce(value, identity, combine);
-    for (int distance = lanes / 2; distance > 0; distance /= 2) value = combine(value, shuffle_xor(value, distance));
-    return value;
+    return lanes > kWarpLanes ? block_reduce(value, identity, combine) : partial_warp_reduce(value, lanes, combine);
   }
 };
 

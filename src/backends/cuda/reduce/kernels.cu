@@ -22,8 +22,15 @@ TEMPER_DEVICE_INLINE void walk(const ReduceParams& p, int64_t result, int first,
 #pragma unroll
       for (int i = 0; i < kReduceLoadsInFlight; ++i) use(runs[i], static_cast<int>(j) + i * step);
     }
-#pragma unroll 1
-    for (; j < end; j += step) use(load_run<T, kRun>(x, offset(j)), static_cast<int>(j));
+    Run<T, kRun> last[kReduceLoadsInFlight - 1];
+#pragma unroll
+    for (int i = 0; i < kReduceLoadsInFlight - 1; ++i) {
+      if (j + i * step < end) last[i] = load_run<T, kRun>(x, offset(j + i * step));
+    }
+#pragma unroll
+    for (int i = 0; i < kReduceLoadsInFlight - 1; ++i) {
+      if (j + i * step < end) use(last[i], static_cast<int>(j) + i * step);
+    }
   };
   if (p.reduced.rank <= 1) {
     walk_with([&](int64_t index) { return index * p.reduced.strides[0]; });

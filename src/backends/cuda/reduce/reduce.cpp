@@ -52,10 +52,11 @@ bool legal(const Gpu& gpu, const Tiling& tiling) {
 double estimate(const Gpu& gpu, const Op& op, const Tiling& tiling) {
   constexpr double kTripMicroseconds = 0.7;
   const double waves = static_cast<double>(tiling.tiles) * tiling.splits / (kResidentBlocks * gpu.multiprocessors);
-  const int64_t trips = tiling.loads() / kReduceLoadsInFlight + tiling.loads() % kReduceLoadsInFlight;
-  const double block_time = (trips + 0.5 + (tiling.splits > 1 ? 1.5 : 0)) * kTripMicroseconds;
+  const int64_t trips = ceil_div(tiling.loads(), kReduceLoadsInFlight);
+  const double partials_each = 1.0 * tiling.splits * (tiling.layout.is_contiguous() ? tiling.run : 1) / tiling.step;
+  const double block_time = (trips + 0.5 + (tiling.splits > 1 ? 1.5 + partials_each / 4 : 0)) * kTripMicroseconds;
   const double access_bytes = size_bytes(tiling.reduce.x.dtype, tiling.lanes * tiling.run);
-  const double combining = tiling.splits > 1 ? 6.0 / tiling.loads() : 0;
+  const double combining = (tiling.splits > 1 ? 6.0 : 0.16) / tiling.loads();
   const double moving = op.cost().bytes / gpu.bytes_per_us * (1 + 4 / access_bytes) * (1 + combining);
   return 2 + std::max(moving, std::max(waves, 1.0) * block_time) + block_time / 4;
 }
@@ -72,7 +73,7 @@ void record(Builder& builder, const Op& op, const Config& config) {
                                 .sums = reduce.kind == ReduceKind::Sum || reduce.kind == ReduceKind::Mean,
                                 .contiguous = tiling.layout.is_contiguous(),
                                 .vectorized = tiling.run > 1}),
-                 {blocks(tiling.tiles, tiling.splits), kReduceThreads},
+                 {.blocks = blocks(tiling.tiles, tiling.splits), .threads = kReduceThreads, .keeps_l1 = true},
                  ReduceParams{.x = builder.address(reduce.x),
                               .out = builder.address(reduce.out),
                               .partials = is_split ? builder.workspace<uint64_t>(results * tiling.splits) : nullptr,
@@ -93,6 +94,7 @@ void add_reduce(Kernels& kernels, const Gpu& gpu) {
   const auto add = [&](std::string_view name, bool contiguous, std::vector<int> lanes) {
     kernels.add({.op = Reduce::kName,
                  .name = name,
+                 .version = 2,
                  .parameters = {{"lanes", std::move(lanes)}, {"splits", {1, 4, 16, 40, 128, 512}}},
                  .legal =
                      [&gpu, contiguous](const Op& op, const Config& config) {

@@ -17,13 +17,15 @@ struct SoftmaxParams {
   const void* x;
   const void* mask;  // May be null.
   void* out;
-  uint64_t* states;      // [rows, slices]. For Whole they are zero before and after.
+  uint64_t* states;      // [rows, slices]. For Whole they are zero before and after. Null in a cluster.
   unsigned* departures;  // [rows], for Whole.
   int64_t rows;
   int64_t mask_rows;
   int64_t width;
   int lanes;
   int slices;
+  int slice_width;
+  int rows_ahead;  // A staged block asks L2 for its slice of the row this far on.
   float scale;
   DType mask_dtype;
   bool log;
@@ -31,6 +33,10 @@ struct SoftmaxParams {
 };
 
 // A thread holds `held` elements: 8, 16 or 32. Rows that are not whole 16-byte vectors have only 16.
-Kernel<SoftmaxParams> softmax_kernel(DType dtype, int held, bool vectorized);
+Kernel<SoftmaxParams> softmax_register_kernel(DType dtype, int held, bool vectorized);
+
+// The phase is Whole. A row is whole 16-byte vectors, and so is each warp's equal share of a slice.
+constexpr int kSoftmaxStagedMaxWarps = 16;
+Kernel<SoftmaxParams> softmax_staged_kernel(DType dtype);
 
 }  // namespace temper::cuda
