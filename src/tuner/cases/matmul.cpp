@@ -80,6 +80,7 @@ void add_matmul_checks(Cases& cases) {
     }
     add({type, type, F32, 4, 18, 40, {3}, {3}});
     add({type, type, type, 20, 10, 33, {2, 3}, {}});
+    for (const int k : {1, 3, 6, 101}) add({type, type, type, 74, 138, k, {3}, {3}});  // Matrices start anywhere.
     add({type, type, type, 1, 17, 16, {}, {5}});
     add({type, type, F32, 9, 8, 24, {2, 1, 3}, {4, 1}});
     add({type, type, type, 70, 136, 64, {2, 4}, {2, 1}});
@@ -97,9 +98,7 @@ void add_matmul_checks(Cases& cases) {
 // torch_baselines.py calls m what is n here, and n what is m.
 void add_matmul_benchmarks(Cases& cases) {
   using enum DType;
-  for (const int k : {1, 2, 7, 8, 16, 31, 32, 33, 48, 63, 64, 65, 97, 127, 128}) {
-    cases.push_back(make_case(MatmulSpec{F16, F16, F16, 512, 2048, k}));
-  }
+  for (int k = 1; k <= 128; ++k) cases.push_back(make_case(MatmulSpec{F16, F16, F16, 512, 2048, k}));
   for (const int m : {1, 8, 32, 512, 4096}) cases.push_back(make_case(MatmulSpec{BF16, BF16, BF16, m, 14336, 4096}));
 }
 

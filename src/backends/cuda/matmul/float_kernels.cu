@@ -52,8 +52,10 @@ __global__ void __launch_bounds__(kFloatThreads) matmul_float(const __grid_const
     }
     __syncthreads();
   }
+  tile.with_store<kSide>(p, [&](auto store) {
 #pragma unroll
-  for (int i = 0; i < kSide; ++i) tile.store<kSide>(p, down * kSide + i, across * kSide, sums[i]);
+    for (int i = 0; i < kSide; ++i) store(down * kSide + i, across * kSide, sums[i]);
+  });
 }
 
 __global__ void convert(const ConvertParams p) {

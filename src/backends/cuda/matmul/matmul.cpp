@@ -65,7 +65,12 @@ class Product {
               int shared_bytes = 0) const {
     params.row_tiles = ceil_div(size_.m, rows);
     params.column_tiles = ceil_div(size_.n, columns);
-    builder.launch(kernel, {blocks(tiles(rows, columns)), threads, shared_bytes}, params);
+    builder.launch(kernel,
+                   {.blocks = blocks(tiles(rows, columns)),
+                    .threads = threads,
+                    .shared_bytes = shared_bytes,
+                    .keeps_l1 = shared_bytes == 0},
+                   params);
   }
 
   // The parts of the cost models, in microseconds.
@@ -129,25 +134,52 @@ struct Vector {
 
 struct SmallBatch {
   static constexpr std::string_view kName = "small_batch";
-  static std::vector<Parameter> parameters() { return {{"rows", {8, 16, 32}}, {"warps", {2, 4, kSmallBatchMaxWarps}}}; }
+  static std::vector<Parameter> parameters() {
+    return {{"rows", {8, 16, 32}}, {"warps", {2, 4, kSmallBatchMaxWarps}}, {"columns", {16, 32}}};
+  }
 
   static bool legal(const Product& product, const Config& config) {
     const int64_t m = product.size().m;
     return product.suits_tensor_cores() && m <= kMaxStreamedTiles * config[0] && (config[0] == 8 || 2 * m > config[0]);
   }
 
-  // Every block reads its rows of a from L2, which adds to the traffic.
+  // Every block reads its rows of a from a cache, which adds to the traffic.
   static double estimate(const Product& product, const Config& config) {
     const double passes = ceil_div<int64_t>(product.size().m, config[0]);
-    const double reading = product.memory_time() * passes * (2 + config[0] / 24.0);
-    const double waiting =
-        product.latency(product.tiles(config[0], kSmallBatchColumns) * config[1] / 8, 128 * config[1]);
+    const double reading = product.memory_time() * passes * (1.06 + 0.1 * config[0] / config[2]);
+    const double waiting = product.latency(product.tiles(config[0], config[2]) * config[1] / 8, 128 * config[1]);
     return 2 + product.conversion_time(true) + std::max(reading, waiting) + waiting / 16;
   }
 
   void record(Builder& builder, const Product& product, const Config& config) const {
-    product.launch(builder, matmul_small_batch_kernel(*product.common_dtype(), config[0]),
-                   product.converted(builder, true), config[0], kSmallBatchColumns, config[1] * kWarpLanes);
+    product.launch(builder, matmul_small_batch_kernel(*product.common_dtype(), config[0], config[2]),
+                   product.converted(builder, true), config[0], config[2], config[1] * kWarpLanes);
+  }
+};
+
+struct Shallow {
+  static constexpr std::string_view kName = "shallow";
+  static constexpr int kMaxDepth = 240;  // Whose tiles fit the shared memory of every GPU.
+  static std::vector<Parameter> parameters() { return {{"columns", {64, 128}}}; }
+
+  static bool legal(const Product& product, const Config&) {
+    const auto& [batch, m, n, k, a, b] = product.size();
+    const bool start_even = k % 2 == 0 || ((a.count() == 1 || m % 2 == 0) && (b.count() == 1 || n % 2 == 0));
+    return product.suits_tensor_cores() && k <= kMaxDepth && start_even;
+  }
+
+  // Narrow blocks read the same operands more often.
+  static double estimate(const Product& product, const Config& config) {
+    const double share = config[0] == 64 ? 0.18 : 0.22;
+    return 1.7 + 16.0 / config[0] + product.conversion_time(false) + product.memory_time() +
+           product.arithmetic_time(kShallowRows, config[0], share);
+  }
+
+  void record(Builder& builder, const Product& product, const Config& config) const {
+    const MatmulParams params = product.converted(builder, false);
+    const int warps = config[0] / kShallowWarpColumns * kShallowRows / kShallowWarpRows;
+    product.launch(builder, matmul_shallow_kernel(params.a.dtype, params.k % 2 == 1), params, kShallowRows, config[0],
+                   warps * kWarpLanes, (kShallowRows + config[0]) / 8 * shallow_band_bytes(static_cast<int>(params.k)));
   }
 };
 
@@ -160,7 +192,8 @@ struct Tiled {
   static double estimate(const Product& product, const Config& config) {
     const int rows = config[0];
     const double share = 0.7 * rows / (rows + 64) * (product.is_aligned() ? 1 : 0.6);
-    const double waiting = product.latency(product.tiles(rows, kTiledColumns), 2 * kTiledDepth);
+    const double waiting =
+        product.latency(product.tiles(rows, kTiledColumns), product.is_aligned() ? 2 * kTiledDepth : kTiledDepth);
     return 1.5 + rows / 32.0 + product.conversion_time(false) +
            std::max(1.1 * product.memory_time(), product.arithmetic_time(rows, kTiledColumns, share) + waiting);
   }
@@ -212,6 +245,7 @@ template <class Family>
 void add_family(Kernels& kernels, const Gpu& gpu) {
   kernels.add({.op = Matmul::kName,
                .name = Family::kName,
+               .version = 2,
                .parameters = Family::parameters(),
                .legal = [&gpu](const Op& op, const Config& config) { return Family::legal({gpu, op}, config); },
                .estimate = [&gpu](const Op& op, const Config& config) { return Family::estimate({gpu, op}, config); }},
@@ -225,6 +259,7 @@ void add_family(Kernels& kernels, const Gpu& gpu) {
 void add_matmul(Kernels& kernels, const Gpu& gpu) {
   add_family<Vector>(kernels, gpu);
   add_family<SmallBatch>(kernels, gpu);
+  add_family<Shallow>(kernels, gpu);
   add_family<Tiled>(kernels, gpu);
   add_family<Float>(kernels, gpu);
   add_family<Library>(kernels, gpu);

@@ -29,10 +29,19 @@ struct MatmulParams {
 // A tile is one row by a column for each warp. `vectorized` needs k to be a multiple of 8.
 Kernel<MatmulParams> matmul_vector_kernel(DType b_dtype, bool vectorized);
 
-// These two multiply on tensor cores, so both operands have the same 16-bit type.
-constexpr int kSmallBatchColumns = 16;
+// These three multiply on tensor cores, so both operands have the same 16-bit type.
 constexpr int kSmallBatchMaxWarps = 8;
-Kernel<MatmulParams> matmul_small_batch_kernel(DType dtype, int rows);  // 8, 16 or 32 rows; k is a multiple of 8.
+// 8, 16 or 32 rows, by 16 or 32 columns; k is a multiple of 8.
+Kernel<MatmulParams> matmul_small_batch_kernel(DType dtype, int rows, int columns);
+
+constexpr int kShallowRows = 64;
+constexpr int kShallowWarpRows = 32;
+constexpr int kShallowWarpColumns = 64;
+// Room for eight rows, their skew, and the last step's reach past them. An odd number of vectors spreads eight bands
+// over all banks.
+constexpr int shallow_band_bytes(int k) { return 16 * ((k + 4) | 1); }
+// `odd` is of k, and then every matrix must start at an even element.
+Kernel<MatmulParams> matmul_shallow_kernel(DType dtype, bool odd);
 
 constexpr int kTiledColumns = 128;
 constexpr int kTiledDepth = 64;

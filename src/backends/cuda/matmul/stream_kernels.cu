@@ -29,71 +29,88 @@ __global__ void __launch_bounds__(256) matmul_vector(const MatmulParams p) {
     }
   });
   sum = warp_reduce(sum, Sum{});
-  if (lane_index() == 0) tile.store<1>(p, 0, warp, &sum);
+  if (lane_index() == 0) tile.store(p, 0, warp, sum);
 }
 
-// A block owns 16 rows of b, which take the tensor cores' wide side, and its warps take turns along k. A sum does not
-// care how k is ordered, so a lane's 16 bytes of a row serve as they come for its share of two steps.
-template <class T, int kRows>
-__global__ void __launch_bounds__(kSmallBatchMaxWarps* kWarpLanes) matmul_small_batch(const MatmulParams p) {
+// Leaves L1 to a, which every block reads.
+TEMPER_DEVICE_INLINE uint4 load_once(const void* address) {
+  uint4 words;
+  asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "l"(address));
+  return words;
+}
+
+// A block owns kColumns rows of b, which take the tensor cores' wide side, and its warps take turns along k. A sum does
+// not care how k is ordered, so a lane's 16 bytes of a row serve as they come for its share of two steps.
+template <class T, int kRows, int kColumns>
+__global__ void __launch_bounds__(kSmallBatchMaxWarps* kWarpLanes, 2) matmul_small_batch(const MatmulParams p) {
   constexpr int kGroups = kRows / 8;
-  constexpr int kTurnDepth = 32 * kLoadsInFlight;
-  __shared__ float of_warp[kSmallBatchMaxWarps][kRows][kSmallBatchColumns + 4];
+  constexpr int kFragments = kColumns / 16;
+  constexpr int kSteps = kLoadsInFlight / kFragments;
+  constexpr int kTurnDepth = 32 * kSteps;
+  __shared__ float of_warp[kSmallBatchMaxWarps][kRows][kColumns + 4];
   let_next_kernel_start();
-  const Tile tile(p, kRows, kSmallBatchColumns);
+  const Tile tile(p, kRows, kColumns);
   const int warp = warp_index();
   const int warps = blockDim.x / kWarpLanes;
 
   // Rows past the end repeat the last, and are not stored.
-  const T* b_rows[2];
+  const auto row_of = [&](const MatmulOperand& operand, int64_t start, int64_t first, int64_t rows) {
+    return static_cast<const T*>(operand.data) + start + min(first + quad_index(), rows - 1) * p.k + 8 * quad_lane();
+  };
+  const T* b_rows[2 * kFragments];
   const T* a_rows[kGroups];
 #pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    b_rows[i] = static_cast<const T*>(p.b.data) + tile.b_start + min(tile.column + 8 * i + quad_index(), p.n - 1) * p.k;
-  }
+  for (int i = 0; i < 2 * kFragments; ++i) b_rows[i] = row_of(p.b, tile.b_start, tile.column + 8 * i, p.n);
 #pragma unroll
-  for (int i = 0; i < kGroups; ++i) {
-    a_rows[i] = static_cast<const T*>(p.a.data) + tile.a_start + min(tile.row + 8 * i + quad_index(), p.m - 1) * p.k;
-  }
+  for (int i = 0; i < kGroups; ++i) a_rows[i] = row_of(p.a, tile.a_start, tile.row + 8 * i, p.m);
   wait_for_inputs();
 
-  float sums[kGroups][4] = {};
-  for (int64_t turn = warp * kTurnDepth; turn < p.k; turn += warps * kTurnDepth) {
-    const auto load = [&](const T* row, int i) {
-      const int64_t at = turn + 32 * i + 8 * quad_lane();
-      return at < p.k ? *reinterpret_cast<const uint4*>(row + at) : uint4{};
-    };
-    uint4 b[kLoadsInFlight][2];
+  float sums[kFragments][kGroups][4] = {};
+  const auto take_turn = [&](int64_t depth, auto exists) {
+    uint4 b[kSteps][2 * kFragments] = {};
 #pragma unroll
-    for (int i = 0; i < 2 * kLoadsInFlight; ++i) b[i / 2][i % 2] = load(b_rows[i % 2], i / 2);
+    for (int i = 0; i < 2 * kFragments * kSteps; ++i) {
+      if (exists(i % kSteps)) b[i % kSteps][i / kSteps] = load_once(b_rows[i / kSteps] + depth + 32 * (i % kSteps));
+    }
 #pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-      const auto [upper, lower] = b[i];
+    for (int i = 0; i < kSteps * kGroups; ++i) {
+      const int step = i / kGroups;
+      const uint4 a = exists(step) ? *reinterpret_cast<const uint4*>(a_rows[i % kGroups] + depth + 32 * step) : uint4{};
 #pragma unroll
-      for (int group = 0; group < kGroups; ++group) {
-        const uint4 a = load(a_rows[group], i);
-        mma_as<T>(sums[group], {upper.x, lower.x, upper.y, lower.y}, a.x, a.y);
-        mma_as<T>(sums[group], {upper.z, lower.z, upper.w, lower.w}, a.z, a.w);
+      for (int j = 0; j < kFragments; ++j) {
+        const uint4 upper = b[step][2 * j];
+        const uint4 lower = b[step][2 * j + 1];
+        mma_as<T>(sums[j][i % kGroups], {upper.x, lower.x, upper.y, lower.y}, a.x, a.y);
+        mma_as<T>(sums[j][i % kGroups], {upper.z, lower.z, upper.w, lower.w}, a.z, a.w);
       }
     }
-  }
+  };
+  int64_t depth = warp * kTurnDepth;
+#pragma unroll 1
+  for (; depth + kTurnDepth <= p.k; depth += warps * kTurnDepth) take_turn(depth, [](int) { return true; });
+  if (depth < p.k) take_turn(depth, [&](int step) { return depth + 32 * step + 8 * quad_lane() < p.k; });
 
 #pragma unroll
-  for (int i = 0; i < 4 * kGroups; ++i) {
-    of_warp[warp][i / 4 * 8 + 2 * quad_lane() + i % 2][quad_index() + i % 4 / 2 * 8] = sums[i / 4][i % 4];
+  for (int i = 0; i < 4 * kGroups * kFragments; ++i) {
+    const int fragment = i / 4 / kGroups;
+    const int group = i / 4 % kGroups;
+    of_warp[warp][8 * group + 2 * quad_lane() + i % 2][16 * fragment + i % 4 / 2 * 8 + quad_index()] =
+        sums[fragment][group][i % 4];
   }
   __syncthreads();
-  for (int i = threadIdx.x; i < kRows * kSmallBatchColumns; i += blockDim.x) {
+  for (int i = threadIdx.x; i < kRows * kColumns; i += blockDim.x) {
     float sum = 0;
-    for (int other = 0; other < warps; ++other) sum += of_warp[other][i / kSmallBatchColumns][i % kSmallBatchColumns];
-    tile.store<1>(p, i / kSmallBatchColumns, i % kSmallBatchColumns, &sum);
+    for (int other = 0; other < warps; ++other) sum += of_warp[other][i / kColumns][i % kColumns];
+    tile.store(p, i / kColumns, i % kColumns, sum);
   }
 }
 
-template <class T>
+template <class T, int kColumns>
 Kernel<MatmulParams> pick_small_batch(int rows) {
-  if (rows == 8) return matmul_small_batch<T, 8>;
-  return rows == 16 ? matmul_small_batch<T, 16> : matmul_small_batch<T, 32>;
+  if (rows == 8) return matmul_small_batch<T, 8, kColumns>;
+  return rows == 16 ? matmul_small_batch<T, 16, kColumns> : matmul_small_batch<T, 32, kColumns>;
 }
 
 }  // namespace
@@ -105,8 +122,9 @@ Kernel<MatmulParams> matmul_vector_kernel(DType b_dtype, bool vectorized) {
   });
 }
 
-Kernel<MatmulParams> matmul_small_batch_kernel(DType dtype, int rows) {
-  return dtype == DType::F16 ? pick_small_batch<half>(rows) : pick_small_batch<nv_bfloat16>(rows);
+Kernel<MatmulParams> matmul_small_batch_kernel(DType dtype, int rows, int columns) {
+  if (dtype == DType::F16) return columns == 16 ? pick_small_batch<half, 16>(rows) : pick_small_batch<half, 32>(rows);
+  return columns == 16 ? pick_small_batch<nv_bfloat16, 16>(rows) : pick_small_batch<nv_bfloat16, 32>(rows);
 }
 
 }  // namespace temper::cuda

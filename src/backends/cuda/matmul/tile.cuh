@@ -23,18 +23,31 @@ struct Tile {
     out_start = matrix * p.m * p.n;
   }
 
-  // Stores neighbouring results, or those of them that exist, at a place relative to the tile.
-  template <int kCount>
-  TEMPER_DEVICE_INLINE void store(const MatmulParams& p, int down, int across, const float* sums) const {
-    if (row + down >= p.m || column + across >= p.n) return;
-    const int64_t index = out_start + (row + down) * p.n + column + across;
+  // Calls use(store), where store(down, across, sums) writes kCount neighbouring results, or those of them that exist,
+  // at a place relative to the tile. Type and alignment are settled once for all of a thread's stores.
+  template <int kCount, class Use>
+  TEMPER_DEVICE_INLINE void with_store(const MatmulParams& p, Use use) const {
+    const int rows = static_cast<int>(min(p.m - row, int64_t{1} << 30));
+    const int columns = static_cast<int>(min(p.n - column, int64_t{1} << 30));
     visit_float(p.out_dtype, [&](auto type) {
-      if (p.n % kCount == 0) return store_floats<decltype(type), kCount>(p.out, index, sums);
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        if (column + across + i < p.n) store_floats<decltype(type), 1>(p.out, index + i, sums + i);
+      using T = decltype(type);
+      T* corner = static_cast<T*>(p.out) + out_start + row * p.n + column;
+      if (p.n % kCount == 0) {
+        return use([&](int down, int across, const float* sums) {
+          if (down < rows && across < columns) store_floats<T, kCount>(corner, down * p.n + across, sums);
+        });
       }
+      use([&](int down, int across, const float* sums) {
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) {
+          if (down < rows && across + i < columns) store_floats<T, 1>(corner, down * p.n + across + i, sums + i);
+        }
+      });
     });
+  }
+
+  TEMPER_DEVICE_INLINE void store(const MatmulParams& p, int down, int across, float sum) const {
+    with_store<1>(p, [&](auto store) { store(down, across, &sum); });
   }
 };
 

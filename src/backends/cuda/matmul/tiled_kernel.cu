@@ -133,7 +133,6 @@ __global__ void __launch_bounds__(kTiledThreads, kRows < 128 || kAligned ? 2 : 1
     matmul_tiled(const __grid_constant__ MatmulParams p) {
   constexpr int kSlabBytes = (kRows + kTiledColumns) * kRowBytes;
   constexpr int kFragments = kRows / 32;
-  let_next_kernel_start();
   const Tile tile(p, kRows, kTiledColumns);
   const SlabLoader<kRows, kAligned> loader(p, tile);
   const int warp_row = warp_index() / 4 * (kRows / 2);
@@ -142,6 +141,7 @@ __global__ void __launch_bounds__(kTiledThreads, kRows < 128 || kAligned ? 2 : 1
   const auto stage = [](int slab) { return dynamic_shared_memory() + slab % kTiledStages * kSlabBytes; };
   loader.prefetch();
   wait_for_inputs();
+  let_next_kernel_start();  // No sooner, or the blocks of many short launches pile up on the idle multiprocessors.
 
   float sums[kFragments][4][4] = {};
 #pragma unroll 1
@@ -160,13 +160,15 @@ __global__ void __launch_bounds__(kTiledThreads, kRows < 128 || kAligned ? 2 : 1
     }
   }
 
+  tile.with_store<8>(p, [&](auto store) {
 #pragma unroll
-  for (int eighth = 0; eighth < 2 * kFragments; ++eighth) {
-    float neighbours[8];
+    for (int eighth = 0; eighth < 2 * kFragments; ++eighth) {
+      float neighbours[8];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) neighbours[i] = sums[eighth / 2][i / 2][eighth % 2 * 2 + i % 2];
-    tile.store<8>(p, warp_row + 8 * eighth + quad_index(), warp_column + 8 * quad_lane(), neighbours);
-  }
+      for (int i = 0; i < 8; ++i) neighbours[i] = sums[eighth / 2][i / 2][eighth % 2 * 2 + i % 2];
+      store(warp_row + 8 * eighth + quad_index(), warp_column + 8 * quad_lane(), neighbours);
+    }
+  });
 }
 
 template <class T, bool kAligned>
