@@ -29,6 +29,9 @@ struct ScoreArgs {
   float scale;
   bool log;
   float* held;  // Receives score - largest, or without `log` its exponential. Written in whole vectors.
+  // Where the results will go. It is fetched while the exponentials are taken, and so is as much again of what follows
+  // x.
+  const std::byte* out;
 };
 
 // What a reduction carries: a sum, or else the greatest of sign * element and its index. NaN is greatest of all.

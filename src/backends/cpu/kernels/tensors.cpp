@@ -3,6 +3,7 @@
 #include "backends/cpu/kernels/float_tile.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/low_rank.h"
+#include "backends/cpu/kernels/tails.h"
 #include "backends/cpu/tensor_kernels.h"
 
 namespace temper::cpu::TEMPER_ISA {
@@ -28,11 +29,9 @@ struct Reader {
     if (count >= kLanes) [[likely]] {
       return at(index);
     }
-    std::byte copy[sizeof(F32)] = {};
-    for (int i = 0; i < count; ++i) {
-      std::memcpy(copy + i * Elements::kBytes, address(index + i), Elements::kBytes);
-    }
-    return lane_indices() < static_cast<int32_t>(count) ? Elements::read(copy) : splat(rest);
+    const I32 bytes = load_bytes(address(index), count * Elements::kBytes);
+    return lane_indices() < static_cast<int32_t>(count) ? Elements::read(reinterpret_cast<const std::byte*>(&bytes))
+                                                        : splat(rest);
   }
 };
 
@@ -59,9 +58,10 @@ void narrow(const float* values, int64_t count, float factor, float addend, DTyp
     int64_t i = 0;
     for (; i + kLanes <= count; i += kLanes) write(target + i * element_bytes, load<F32>(values + i) * factor + addend);
     if (i == count) return;
-    std::byte last[sizeof(F32)];
-    write(last, load_first(values + i, count - i) * factor + addend);
-    std::memcpy(target + i * element_bytes, last, (count - i) * element_bytes);
+    I32 last = {};
+    write(reinterpret_cast<std::byte*>(&last),
+          Reader<F32Elements>{reinterpret_cast<const std::byte*>(values)}.first(i, count - i) * factor + addend);
+    store_bytes(target + i * element_bytes, (count - i) * element_bytes, last);
   };
   if (dtype == DType::F32) write_all(4, [](std::byte* address, F32 value) { store(address, value); });
   if (dtype == DType::F16) write_all(2, [](std::byte* address, F32 value) { store_f16(address, value); });
@@ -93,10 +93,15 @@ ScoreSum sum_scores(const ScoreArgs& args) {
 
   const float shift = max_lanes(largest);
   const bool log = args.log;
+  const int element_bytes = args.x.dtype == DType::F32 ? 4 : 2;
+  const std::byte* next = args.x.data + count * element_bytes;
+  const std::byte* out = args.out;
   double total = 0;
   for (int64_t first = 0; first < count; first += kBlock) {
     F32 sums = {};
     for (int64_t i = first; i < min(first + kBlock, count); i += kLanes) {
+      __builtin_prefetch(next + i * element_bytes, 0, 2);
+      __builtin_prefetch(out + i * element_bytes, 1, 2);
       const F32 score = load<F32>(held + i) - shift;
       const F32 weight = exp(score);
       store(held + i, log ? score : weight);

@@ -170,6 +170,7 @@ void add_reduce(Registry<Builder>& registry, const Machine& machine) {
   const auto add = [&](std::string_view name, bool contiguous, std::vector<Parameter> parameters) {
     registry.add({.op = Reduce::kName,
                   .name = name,
+                  .version = 2,
                   .parameters = std::move(parameters),
                   .legal =
                       [=](const Op& op, const Config& config) {

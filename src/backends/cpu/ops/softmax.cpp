@@ -31,7 +31,8 @@ class SoftmaxLaunch {
                                  .count = count,
                                  .scale = op_.scale,
                                  .log = op_.log,
-                                 .held = reinterpret_cast<float*>(workspace)});
+                                 .held = reinterpret_cast<float*>(workspace),
+                                 .out = out_.at(row * width_ + first)});
   }
 
   // Of the elements that hold() left, whose sum was `own`.
@@ -110,17 +111,21 @@ void record_slices(Builder& builder, const Op& op, const Config& config) {
 void add_softmax(Registry<Builder>& registry, const Machine& machine) {
   registry.add({.op = Softmax::kName,
                 .name = "rows",
-                .parameters = {{"task_elements", {2048, 32768}}},
+                .version = 2,
+                .parameters = {{"task_elements", {2048, 32768, 1 << 20}}},
                 .legal = [](const Op& op, const Config&) { return op.as<Softmax>().x.columns() <= kMaxHeldElements; },
                 .estimate =
                     [=](const Op& op, const Config& config) {
                       const auto& softmax = op.as<Softmax>();
-                      return machine.stage_time(ceil_div(softmax.x.rows(), task_rows(softmax, config)),
-                                                work_time(machine, op));
+                      // A task's first row has not been fetched ahead.
+                      const int64_t rows = std::min<int64_t>(task_rows(softmax, config), softmax.x.rows());
+                      return machine.stage_time(ceil_div(softmax.x.rows(), rows),
+                                                (1 + 0.3 / rows) * work_time(machine, op));
                     }},
                record_rows);
   registry.add({.op = Softmax::kName,
                 .name = "slices",
+                .version = 2,
                 .parameters = {{"task_elements", {4096, 32768}}},
                 .legal = [](const Op& op, const Config& config) { return op.as<Softmax>().x.columns() > config[0]; },
                 .estimate =
