@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "cli/cpu_threads.h"
 #include "core/log.h"
 #include "dispatch/tuned_selector.h"
 #include "files/file_io.h"
@@ -10,7 +11,7 @@ namespace temper {
 namespace {
 
 struct Selectors {
-  explicit Selectors(const std::string& family) : inner(family) {}
+  Selectors(const std::string& family, int threads) : inner(family, threads) {}
   TunedSelector inner;
   ExplainingSelector outer{inner};
 };
@@ -57,7 +58,7 @@ OpenedDevice DeviceFlags::open() const {
   }
   auto backend = open_device(name, {.threads = std::max(options.threads, 0), .pose_as = options.pose_as});
   const std::string& family = backend->device().family;
-  const auto selectors = std::make_shared<Selectors>(family);
+  const auto selectors = std::make_shared<Selectors>(family, cpu_threads(backend->device(), options));
   const std::string own_table = names_file ? tuning : user_table_path(family);
   if (names_file || (tuning == "auto" && path_exists(own_table))) add_user_table(selectors->inner, own_table);
   if (tuning != "off") selectors->inner.add_built_in_table();

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "cli/cpu_threads.h"
 #include "core/log.h"
 #include "files/file_io.h"
 #include "tuner/pool.h"
@@ -46,7 +47,8 @@ void make_parent_folder(const std::string& path) {
 tune::Stamp stamp_of(const DeviceInfo& device, const DeviceOptions& options) {
   std::string name = device.description;
   if (!options.pose_as.empty()) name += " as " + options.pose_as;
-  if (device.id == "cpu" && options.threads > 0) name += fmt::format(", -t {}", options.threads);
+  if (const int threads = cpu_threads(device, options); threads > 0)
+    name += fmt::format("{}{}", tune::kThreadsMark, threads);
   return {.device = name,
           .family = device.family,
           .driver = device.driver,

@@ -58,7 +58,9 @@ TuningTable::Row parse_row(std::string_view line) {
 
 }  // namespace
 
-bool is_step_axis(std::string_view axis) { return axis == "rows" || axis == "sequence_rows" || axis == "kv_length"; }
+bool is_step_axis(std::string_view axis) {
+  return axis == "rows" || axis == "sequence_rows" || axis == "kv_length" || axis == "threads";
+}
 
 SizeRange SizeRange::whole_buckets() const {
   return {axis, ((low - 1) & ~bucket_mask(axis, low)) + 1, bucket_top(axis, high)};

@@ -44,8 +44,11 @@ void TunedSelector::add_built_in_table() {
 
 std::optional<Selection> TunedSelector::select(const Op& op, Families families) {
   const Problem problem = op.problem();
+  Problem threaded = threads_ > 0 ? problem : Problem{};
+  if (threads_ > 0) threaded.sizes.emplace_back("threads", threads_);
   for (Source& source : sources_) {
-    const TuningTable::Row* row = source.table.find(op.name(), op.row_kind(), problem);
+    const TuningTable::Row* row = threads_ > 0 ? source.table.find(op.name(), op.row_kind(), threaded) : nullptr;
+    if (row == nullptr) row = source.table.find(op.name(), op.row_kind(), problem);
     if (row == nullptr) continue;
     Choice choice;
     const std::string_view fault = resolve(*row, op, families, choice);

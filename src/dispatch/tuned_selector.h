@@ -13,7 +13,9 @@ namespace temper {
 // kernel, at its version, and calls the configuration legal for the operator: a table can change speed, and no more.
 class TunedSelector final : public Selector {
  public:
-  explicit TunedSelector(std::string device_family) : family_(std::move(device_family)) {}
+  // A CPU gives its threads, and then a row for that many comes before one that names no number.
+  explicit TunedSelector(std::string device_family, int threads = 0)
+      : family_(std::move(device_family)), threads_(threads) {}
 
   // A table that is damaged, or for another family, is set aside with a warning. So is a row that cannot be used.
   void add_user_table(const std::string& path, std::string_view text);
@@ -30,6 +32,7 @@ class TunedSelector final : public Selector {
   };
 
   std::string family_;
+  int threads_;
   std::vector<Source> sources_;
 };
 

@@ -80,7 +80,8 @@ Cost Matmul::cost() const {
 
 Problem Matmul::problem() const {
   const MatmulLayout sizes = layout();
-  return {.traits = fmt::format("{}x{}>{}", name_of(a.dtype), name_of(b.dtype), name_of(out.dtype)),
+  return {.traits = fmt::format("{}x{}>{}{}", name_of(a.dtype), name_of(b.dtype), name_of(out.dtype),
+                                sizes.k % 8 != 0 || sizes.n % 8 != 0 ? " unaligned" : ""),
           .sizes = {{"batch", sizes.batch}, {"m", sizes.m}, {"n", sizes.n}, {"k", sizes.k}}};
 }
 

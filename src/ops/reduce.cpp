@@ -77,8 +77,9 @@ Cost Reduce::cost() const {
 
 Problem Reduce::problem() const {
   const ReduceLayout axis_maps = layout();
-  return {.traits = fmt::format("{} {} {}", name_of(x.dtype), name_of(kind),
-                                axis_maps.is_contiguous() ? "contiguous" : "strided"),
+  return {.traits = fmt::format("{} {} {}{}", name_of(x.dtype), name_of(kind),
+                                axis_maps.is_contiguous() ? "contiguous" : "strided",
+                                x.columns() % 8 != 0 ? " unaligned" : ""),
           .sizes = {{"results", axis_maps.kept.count()}, {"length", axis_maps.reduced.count()}}};
 }
 

@@ -28,8 +28,9 @@ Cost Softmax::cost() const {
 }
 
 Problem Softmax::problem() const {
-  return {.traits = fmt::format("{}{}", name_of(x.dtype), mask ? " mask" : ""),
-          .sizes = {{"rows", x.rows()}, {"width", x.columns()}}};
+  return {
+      .traits = fmt::format("{}{}{}", name_of(x.dtype), mask ? " mask" : "", x.columns() % 8 != 0 ? " unaligned" : ""),
+      .sizes = {{"rows", x.rows()}, {"width", x.columns()}}};
 }
 
 void Softmax::reference(ReferenceMemory& memory) const {

@@ -8,7 +8,7 @@
 namespace temper::tune {
 namespace {
 
-constexpr int kRemeasurements = 3;
+constexpr int kRemeasurements = 5;
 constexpr double kSlowSeconds = 0.25;
 
 // Each size that is too slow, with the fastest of those beyond it.
@@ -26,16 +26,18 @@ std::vector<Cliff> suspects(const std::vector<double>& times) {
 void find_cliffs(Profile& profile, const std::function<double(size_t)>& measure) {
   std::vector<double>& times = profile.microseconds;
   for (size_t i = times.size(); i < profile.sizes.size(); ++i) times.push_back(measure(i));
-  // A new least time can cast suspicion on a size that had none, so this goes on until every suspect has been tried.
-  std::vector<int> tries(times.size());
-  for (bool tried = true; tried;) {
-    tried = false;
-    profile.cliffs = suspects(times);
-    for (const Cliff& cliff : profile.cliffs) {
-      if (tries[cliff.smaller]++ >= kRemeasurements) continue;
-      for (const size_t i : {cliff.smaller, cliff.larger}) times[i] = std::min(times[i], measure(i));
-      tried = true;
+  profile.cliffs.clear();
+  for (const Cliff& suspect : suspects(times)) {
+    std::vector<std::pair<double, double>> pairs;
+    for (int turn = 0; turn < kRemeasurements; ++turn) {
+      const double smaller = measure(suspect.smaller);
+      pairs.emplace_back(smaller, measure(suspect.larger));
     }
+    std::ranges::sort(pairs, {}, [](const auto& pair) { return pair.first / pair.second; });
+    const auto [smaller, larger] = pairs[pairs.size() / 2];
+    times[suspect.smaller] = smaller;
+    times[suspect.larger] = larger;
+    if (smaller > kCliffRatio * larger) profile.cliffs.push_back(suspect);
   }
 }
 

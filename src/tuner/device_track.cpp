@@ -10,11 +10,10 @@
 namespace temper::tune {
 namespace {
 
-constexpr double kSampleSeconds = 0.0006;  // A shorter run is repeated,
-constexpr size_t kMaxSampleRuns = 5;       // up to this often.
-constexpr double kSelfWarmingSeconds = 0.01;
+constexpr size_t kMaxSampleRuns = 3;
+constexpr double kSelfWarmingSeconds = 0.0005;
 constexpr int64_t kWindows = 8;  // A large output is compared in these, which include both of its ends.
-constexpr int64_t kWindowBytes = 128 << 10;
+constexpr int64_t kWindowBytes = 32 << 10;
 // Two correct kernels may round activations to 8 bits in different ways.
 constexpr double kMaxRmsError = 0.03;
 constexpr double kMaxElementError = 0.25;
@@ -52,49 +51,81 @@ bool is_close(std::span<const float> actual, std::span<const float> expected) {
 
 }  // namespace
 
-DeviceTrack::DeviceTrack(Backend& backend, const Plan& plan, std::span<const Choice> choices)
-    : plan_(plan), out_(plan.ops().back().operands().writes.front()), warm_(choices.size()) {
-  for (const Choice& choice : choices) {
-    FixedSelector selector(choice);
-    programs_.push_back(backend.compile(plan, selector));
-  }
+DeviceTrack::DeviceTrack(Backend& backend, std::span<const Plan> plans, std::span<const Choice> choices)
+    : backend_(backend),
+      plans_(plans),
+      choices_(choices),
+      checked_(plans.front().ops().back().operands()),
+      programs_(choices.size() * plans.size()),
+      warm_(choices.size()) {
+  // Packs the weights and touches the memory, which would otherwise count against whoever came first.
+  for (size_t plan = 0; plan < plans.size(); ++plan) program(0, plan);
+  for (size_t plan = 0; plan < plans.size(); ++plan) run_next(0);
+  warm_[0] = true;
+}
+
+Program& DeviceTrack::program(size_t candidate, size_t plan) {
+  std::unique_ptr<Program>& program = programs_[candidate * plans_.size() + plan];
+  FixedSelector selector(choices_[candidate]);
+  if (!program) program = backend_.compile(plans_[plan], selector);
+  return *program;
+}
+
+double DeviceTrack::run_next(size_t candidate) {
+  const double seconds = program(candidate, turn_++ % plans_.size()).timed_run();
+  seconds_spent_ += seconds;
+  return seconds;
 }
 
 double DeviceTrack::sample(size_t candidate) {
-  Program& program = *programs_[candidate];
-  std::vector<double> runs = {program.timed_run()};
-  // A first run loads code and touches memory. In a long one that is lost, unless it is the first of all.
-  if (!warm_[candidate] && (candidate == 0 || runs[0] < kSelfWarmingSeconds)) runs[0] = program.timed_run();
+  std::vector<double> runs = {run_next(candidate)};
+  // A first run loads code, which is lost in a long one.
+  if (!warm_[candidate] && runs[0] < kSelfWarmingSeconds) runs[0] = run_next(candidate);
   warm_[candidate] = true;
   for (double spent = runs[0]; spent < kSampleSeconds && runs.size() < kMaxSampleRuns;) {
-    spent += runs.emplace_back(program.timed_run());
+    spent += runs.emplace_back(run_next(candidate));
   }
-  return std::max(1e-3, median(runs) * 1e6 / plan_.ops().size());
+  return std::max(1e-3, median(runs) * 1e6 / plans_.front().ops().size());
 }
 
 std::vector<std::byte> DeviceTrack::output_of(size_t candidate) {
-  const PlanTensor& tensor = plan_.tensor(out_);
-  const int64_t windows = out_.bytes() > kWindows * kWindowBytes ? kWindows : 1;
-  const int64_t window_bytes = windows > 1 ? kWindowBytes : out_.bytes();
+  const Plan& plan = plans_.front();
+  for (const Value& written : checked_.writes) {
+    if (std::ranges::count(checked_.reads, written.tensor, &Value::tensor) == 0 || !written) continue;
+    const PlanTensor& state = plan.tensor(written);
+    if (state_.empty()) {
+      state_.resize(written.bytes());
+      state.buffer->read(state.offset_bytes, state_);
+    }
+    state.buffer->write(state.offset_bytes, state_);
+    break;
+  }
+
+  const Value& out = checked_.writes.front();
+  const PlanTensor& tensor = plan.tensor(out);
+  const int64_t windows = out.bytes() > kWindows * kWindowBytes ? kWindows : 1;
+  const int64_t window_bytes = windows > 1 ? kWindowBytes : out.bytes();
   std::vector<std::byte> bytes(windows * window_bytes, std::byte{0xFF});  // NaN, unless the kernel overwrites it.
   const auto part = [&](int64_t window) { return std::span(bytes).subspan(window * window_bytes, window_bytes); };
   const auto offset = [&](int64_t window) {
-    const int64_t element_bytes = size_bytes(out_.dtype, 1);
-    const int64_t spare = (out_.bytes() - window_bytes) / element_bytes;
+    const int64_t element_bytes = size_bytes(out.dtype, 1);
+    const int64_t spare = (out.bytes() - window_bytes) / element_bytes;
     return tensor.offset_bytes + spare * window / (kWindows - 1) * element_bytes;
   };
   for (int64_t window = 0; window < windows; ++window) tensor.buffer->write(offset(window), part(window));
-  programs_[candidate]->run();
+  program(candidate, 0).run();
   for (int64_t window = 0; window < windows; ++window) tensor.buffer->read(offset(window), part(window));
+  turn_ = 1;  // The first plan's operands are in the cache now.
   return bytes;
 }
 
 bool DeviceTrack::agrees_with_default(size_t candidate) {
   if (expected_.empty()) expected_ = output_of(0);
   const std::vector<std::byte> actual = output_of(candidate);
-  if (!is_float(out_.dtype)) return actual == expected_;
-  if (plan_.row_kind() == RowKind::Decode && actual != expected_) return false;
-  return is_close(floats_of(out_.dtype, actual), floats_of(out_.dtype, expected_));
+  const DType dtype = checked_.writes.front().dtype;
+  if (!is_float(dtype)) return actual == expected_;
+  if (plans_.front().row_kind() == RowKind::Decode && actual != expected_) return false;
+  return is_close(floats_of(dtype, actual), floats_of(dtype, expected_));
 }
 
 void DeviceTrack::pause(double seconds) { std::this_thread::sleep_for(std::chrono::duration<double>(seconds)); }

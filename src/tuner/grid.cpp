@@ -1,12 +1,16 @@
 #include "tuner/grid.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 
 #include "ops/experts.h"
+#include "ops/latent.h"
 #include "ops/linear.h"
 #include "tuner/cases/attention.h"
 #include "tuner/cases/experts.h"
+#include "tuner/cases/hybrid.h"
+#include "tuner/cases/latent.h"
 #include "tuner/title_filter.h"
 
 namespace temper::tune {
@@ -59,11 +63,48 @@ void add_depth_walk(Walks& walks, AttentionSpec spec, int sequences, int rows, S
   add_walk(walks, "depth", depths, at_depth, "batch").title += fmt::format(" sequences={} rows={}", sequences, rows);
 }
 
-// The operators of one or more models, without their widths.
-struct Shapes {
-  std::vector<LinearSpec> linears;
-  std::vector<ExpertsSpec> experts;
-  std::vector<AttentionSpec> attentions;
+// The operators of one or more models, without their widths. Each is walked at all of its widths before the next, since
+// weights are slow to make.
+class Shapes {
+ public:
+  explicit Shapes(bool quick) : quick_(quick) {}
+
+  Walks walks() && {
+    std::ranges::move(products_, std::back_inserter(attention_));
+    return std::move(attention_);
+  }
+
+  template <class Spec>
+  void add_product(const Spec& spec, bool for_prompts = true) {
+    add_rows_walk(products_, spec, RowKind::Decode, quick_ ? Sizes{1, 4} : Sizes{1, 2, 4, 8, 16, 32, 64});
+    if (!for_prompts) return;
+    add_rows_walk(products_, spec, RowKind::Prompt, quick_ ? Sizes{32} : Sizes{16, 32, 64, 128, 256, 512, 1024});
+  }
+
+  void add(const LinearSpec& spec) { add_product(spec, spec.matrices.front().outputs < kVocabularyOutputs); }
+
+  void add(AttentionSpec spec) {
+    spec.row_kind = RowKind::Decode;
+    // Two depths under each bound, since one kernel must serve both.
+    const Sizes depths = {256, 1024, 2048, 4096, 8192, 16384, 32768, 65536};
+    add_depth_walk(attention_, spec, 1, 1, quick_ ? Sizes{256} : depths);
+    if (!quick_) {
+      add_depth_walk(attention_, spec, 1, 8, {256, 1024, 2048, 4096, 8192, 16384});
+      for (const int sequences : {8, 32}) add_depth_walk(attention_, spec, sequences, 1, {256, 1024, 2048, 4096});
+    }
+    spec.row_kind = RowKind::Prompt;
+    for (const int count : quick_ ? Sizes{32} : Sizes{64, 512}) {
+      add_depth_walk(attention_, spec, 1, count, quick_ ? Sizes{256} : Sizes{count, 1024, 2048, 4096});
+    }
+  }
+
+  void add_delta_net(const DeltaShape& shape) {
+    const auto add_step = [&](RowKind row_kind, const Sizes& rows) {
+      add_walk(products_, "rows", rows, [&](int count) { return DeltaNetSpec{row_kind, shape, {count}}; });
+    };
+    add_step(RowKind::Decode, quick_ ? Sizes{1} : Sizes{1, 4, kLogRows});
+    add_step(RowKind::Prompt, quick_ ? Sizes{32} : Sizes{32, 128, 512, 1024});
+  }
 
   void add(const Op& op) {
     if (op.is<Linear>()) {
@@ -73,91 +114,104 @@ struct Shapes {
         spec.matrices.push_back({one.weight.dtype, one.weight.rows(), one.rank()});
         spec.bias |= bool(one.bias);
       }
-      linears.push_back(spec);
+      add(spec);
     } else if (op.is<Attention>()) {
       const auto& attention = op.as<Attention>();
       const KvCache& cache = attention.cache;
-      attentions.push_back({.shape = {attention.heads(), cache.kv_heads(), cache.key_dim(), cache.value_dim(),
-                                      cache.keys.dtype, cache.values.dtype, cache.is_latent()},
-                            .window = attention.window,
-                            .softcap = attention.softcap});
+      add(AttentionSpec{.shape = {attention.heads(), cache.kv_heads(), cache.key_dim(), cache.value_dim(),
+                                  cache.keys.dtype, cache.values.dtype, cache.is_latent()},
+                        .window = attention.window,
+                        .softcap = attention.softcap});
     } else if (op.is<ExpertsUp>()) {
       add_experts(ExpertsSpec::Product::Up, op.as<ExpertsUp>().up, op.as<ExpertsUp>().picks);
     } else if (op.is<ExpertsDown>()) {
       add_experts(ExpertsSpec::Product::Down, op.as<ExpertsDown>().down, op.as<ExpertsDown>().picks);
+    } else if (op.is<DeltaNet>()) {
+      add_delta_net(op.as<DeltaNet>().shape);
+    } else if (op.is<HeadLinear>()) {
+      const auto& linear = op.as<HeadLinear>();
+      add_product(HeadLinearSpec{.format = linear.weight.dtype,
+                                 .heads = linear.heads(),
+                                 .outputs = linear.outputs(),
+                                 .inputs = linear.inputs(),
+                                 .kept = linear.kept()});
     }
-  }
-
-  void add_experts(ExpertsSpec::Product product, const ExpertMatrices& matrices, const Value& picks) {
-    experts.push_back({.product = product,
-                       .format = matrices.dtype(),
-                       .used = static_cast<int>(picks.columns()),
-                       .experts = static_cast<int>(matrices.count()),
-                       .outputs = matrices.outputs(),
-                       .inputs = matrices.inputs()});
   }
 
   // A mix keeps some layers' values and down projections in a finer format, and others' not.
-  void add(const ReferenceModel& model) {
+  void add(const ReferenceModel& model, std::initializer_list<DType> cache_types) {
     const int64_t queries = int64_t{model.attention.heads} * model.attention.key_dim;
     const int64_t keys = int64_t{model.attention.kv_heads} * model.attention.key_dim;
     const DType format = model.format;
-    linears.push_back(
-        {.matrices = {{format, model.hidden}, {format, model.hidden}}, .inputs = model.width, .gated = true});
+    add({.matrices = {{format, model.hidden}, {format, model.hidden}}, .inputs = model.width, .gated = true});
     for (const DType finer : {format, model.sensitive_format}) {
-      linears.push_back({.matrices = {{finer, model.width}}, .inputs = model.hidden, .residual = true});
-      linears.push_back({.matrices = {{format, queries}, {format, keys}, {finer, keys}}, .inputs = model.width});
+      add({.matrices = {{finer, model.width}}, .inputs = model.hidden, .residual = true});
+      add({.matrices = {{format, queries}, {format, keys}, {finer, keys}}, .inputs = model.width});
     }
-    linears.push_back({.matrices = {{format, model.width}}, .inputs = queries, .residual = true});
-    linears.push_back({.matrices = {{model.sensitive_format, model.vocabulary}}, .inputs = model.width});
-    for (const DType type : {F16, Q4_0, Q8_0}) {
-      HeadShape& shape = attentions.emplace_back(AttentionSpec{.shape = model.attention}).shape;
+    add({.matrices = {{format, model.width}}, .inputs = queries, .residual = true});
+    add({.matrices = {{model.sensitive_format, model.vocabulary}}, .inputs = model.width});
+    add_caches(model.attention, cache_types);
+  }
+
+  void add_caches(HeadShape shape, std::initializer_list<DType> types) {
+    for (const DType type : types) {
       shape.key_type = shape.value_type = type;
+      add(AttentionSpec{.shape = shape});
     }
   }
 
-  void add_decode_walks(Walks& walks, bool quick) const {
-    const Sizes rows = quick ? Sizes{1, 4} : Sizes{1, 2, 4, 8, 16, 32, 64};
-    for (const LinearSpec& spec : linears) add_rows_walk(walks, spec, RowKind::Decode, rows);
-    for (const ExpertsSpec& spec : experts) add_rows_walk(walks, spec, RowKind::Decode, rows);
-    for (AttentionSpec spec : attentions) {
-      spec.row_kind = RowKind::Decode;
-      // Two depths under each bound, since one kernel must serve both.
-      add_depth_walk(walks, spec, 1, 1, quick ? Sizes{256} : Sizes{256, 1024, 2048, 4096, 8192, 16384, 32768, 65536});
-      if (quick) continue;
-      add_depth_walk(walks, spec, 1, 8, {256, 1024, 2048, 4096, 8192, 16384});
-      for (const int sequences : {8, 32}) add_depth_walk(walks, spec, sequences, 1, {256, 1024, 2048, 4096});
-    }
+  void add_experts(ExpertsSpec::Product product, DType format, int used, int64_t count, int64_t outputs,
+                   int64_t inputs) {
+    add_product(ExpertsSpec{.product = product,
+                            .format = format,
+                            .used = used,
+                            .experts = static_cast<int>(count),
+                            .outputs = outputs,
+                            .inputs = inputs});
   }
 
-  void add_prompt_walks(Walks& walks, bool quick) const {
-    const Sizes rows = quick ? Sizes{32} : Sizes{16, 32, 64, 128, 256, 384, 512, 768, 1024};
-    for (const LinearSpec& spec : linears) {
-      if (spec.matrices.front().outputs < kVocabularyOutputs) add_rows_walk(walks, spec, RowKind::Prompt, rows);
-    }
-    for (const ExpertsSpec& spec : experts) add_rows_walk(walks, spec, RowKind::Prompt, rows);
-    for (const AttentionSpec& spec : attentions) {
-      for (const int count : quick ? Sizes{32} : Sizes{64, 512}) {
-        add_depth_walk(walks, spec, 1, count, quick ? Sizes{256} : Sizes{count, 1024, 2048, 4096});
-      }
-    }
+ private:
+  void add_experts(ExpertsSpec::Product product, const ExpertMatrices& matrices, const Value& picks) {
+    add_experts(product, matrices.dtype(), static_cast<int>(picks.columns()), matrices.count(), matrices.outputs(),
+                matrices.inputs());
   }
+
+  bool quick_;
+  Walks attention_;
+  Walks products_;
 };
 
 void add_softmax_walk(Walks& walks, DType dtype, int64_t rows, const Sizes& widths) {
   add_walk(walks, "width", widths, [&](int width) { return SoftmaxSpec{dtype, rows, width}; });
 }
 
-void add_reduce_walk(Walks& walks, DType dtype, int64_t results, bool contiguous, const Sizes& lengths) {
-  const auto of_length = [&](int length) {
-    return ReduceSpec{
-        ReduceKind::Sum, dtype, contiguous ? Shape{results, length} : Shape{length, results}, {contiguous ? 1 : 0}};
-  };
+ReduceSpec reduce_spec(ReduceKind kind, DType dtype, int64_t results, int64_t length, bool contiguous) {
+  return {kind, dtype, contiguous ? Shape{results, length} : Shape{length, results}, {contiguous ? 1 : 0}};
+}
+
+void add_reduce_walk(Walks& walks, ReduceKind kind, int64_t results, bool contiguous, const Sizes& lengths) {
+  const auto of_length = [&](int length) { return reduce_spec(kind, F32, results, length, contiguous); };
   add_walk(walks, "length", lengths, of_length, "shape").title += fmt::format(" results={}", results);
 }
 
-void add_matmul_walk(Walks& walks, int64_t m, int64_t n, const Sizes& inner) {
-  add_walk(walks, "k", inner, [&](int k) { return MatmulSpec{F16, F16, F16, m, n, k}; });
+void add_matmul_walk(Walks& walks, DType dtype, int64_t m, int64_t n, const Sizes& inner) {
+  add_walk(walks, "k", inner, [&](int k) { return MatmulSpec{dtype, dtype, dtype, m, n, k}; });
+}
+
+// From one long row to many short ones, with at most 2^27 elements.
+void add_tensor_walks(Walks& walks) {
+  for (const int64_t rows : {1, 32, 512, 2048, 16384, 65536, 1 << 20}) {
+    Sizes lengths = {64, 1024, 4096, 32768, 151936};
+    std::erase_if(lengths, [&](int length) { return rows * length < 1 << 15 || rows * length > 1 << 27; });
+    for (const DType dtype : {F32, BF16}) add_softmax_walk(walks, dtype, rows, lengths);
+    for (const ReduceKind kind : {ReduceKind::Sum, ReduceKind::ArgMax})
+      add_reduce_walk(walks, kind, rows, true, lengths);
+  }
+  for (const ReduceKind kind : {ReduceKind::Sum, ReduceKind::ArgMax}) {
+    for (const int64_t results : {64, 4096}) add_reduce_walk(walks, kind, results, false, {1024, 16384});
+  }
+  add_matmul_walk(walks, F16, 512, 2048, {16, 31, 32, 63, 64, 96, 127, 128, 512});
+  for (const int64_t m : {1, 8, 32, 512}) add_matmul_walk(walks, BF16, m, 14336, {1024, 4096});
 }
 
 // Drops repeats too: most layers of a model are alike.
@@ -179,47 +233,46 @@ Walks filtered(Walks walks, const CaseFilter& filter) {
 
 Walks sweep_walks(const CaseFilter& filter) {
   Walks walks;
+  const auto add_shapes = [&](const auto& fill) {
+    Shapes shapes(filter.quick);
+    fill(shapes);
+    std::ranges::move(std::move(shapes).walks(), std::back_inserter(walks));
+  };
   if (filter.quick) {
-    const Shapes small{.linears = {{.matrices = {{Q4_K, 64}}, .inputs = 256}},
-                       .attentions = {{.shape = {2, 1, 64, 64}}}};
-    small.add_decode_walks(walks, true);
-    small.add_prompt_walks(walks, true);
+    add_shapes([](Shapes& shapes) {
+      shapes.add({.matrices = {{Q4_K, 64}}, .inputs = 256});
+      shapes.add_caches({2, 1, 64, 64}, {F16});
+    });
     add_softmax_walk(walks, F32, 8, {256, 1024});
     return filtered(std::move(walks), filter);
   }
-  const auto add_models = [&](std::span<const ReferenceModel> models) {
-    Shapes shapes;
-    for (const ReferenceModel& model : models) shapes.add(model);
-    shapes.add_decode_walks(walks, false);
-    shapes.add_prompt_walks(walks, false);
-  };
-  add_models(kReferenceModels);
-  for (const DType dtype : {F16, F32}) {
-    for (const int64_t rows : {1, 64, 4096}) {
-      const Sizes lengths = rows < 4096 ? Sizes{1024, 8192, 32768, 131072} : Sizes{32, 128, 1024, 4096, 8192};
-      add_softmax_walk(walks, dtype, rows, lengths);
-      add_reduce_walk(walks, dtype, rows, true, lengths);
-      if (rows > 1) add_reduce_walk(walks, dtype, rows, false, lengths);
-    }
-  }
-  for (const int64_t m : {1, 16, 512}) add_matmul_walk(walks, m, 4096, {32, 128, 1024, 4096});
-  add_models(std::array{
-      ReferenceModel{2048, 8192, 128256, {32, 8, 64, 64}, false, Q4_K, Q6_K},     // Llama-3.2-1B
-      ReferenceModel{1024, 3072, 151936, {16, 8, 128, 128}, true, Q8_0, Q8_0},    // Qwen3-0.6B
-      ReferenceModel{4096, 14336, 128256, {32, 8, 128, 128}, false, Q8_0, Q8_0},  // Llama-3.1-8B
-      ReferenceModel{4096, 14336, 128256, {32, 8, 128, 128}, false, Q4_0, Q4_0},
-      ReferenceModel{4096, 14336, 128256, {32, 8, 128, 128}, false, F16, F16},
+  add_shapes([](Shapes& shapes) {
+    for (const ReferenceModel& model : kReferenceModels) shapes.add(model, {F16, Q4_0});
+  });
+  add_tensor_walks(walks);
+  add_shapes([](Shapes& shapes) {
+    using enum ExpertsSpec::Product;
+    shapes.add_caches({32, 4, 128, 128}, {F16});  // Qwen3-30B-A3B
+    shapes.add_experts(Up, Q4_K, 8, 128, 768, 2048);
+    for (const DType format : {Q4_K, Q6_K}) shapes.add_experts(Down, format, 8, 128, 2048, 768);
+    shapes.add_caches(latent_shape(16), {F16});  // DeepSeek-V2-Lite
+    shapes.add_product(HeadLinearSpec{.format = Q5_0, .heads = 16, .outputs = 512, .inputs = 128, .kept = 64});
+    shapes.add_product(HeadLinearSpec{.format = Q4_K, .heads = 16, .outputs = 128, .inputs = 512});
+    shapes.add_caches({24, 4, 256, 256}, {F16});  // Qwen3.6-27B
+    for (const DeltaShape& shape : kDeltaShapes) shapes.add_delta_net(shape);
+  });
+  add_shapes([](Shapes& shapes) {
+    shapes.add({2048, 8192, 128256, {32, 8, 64, 64}, false, Q4_K, Q6_K}, {F16});      // Llama-3.2-1B
+    shapes.add({1024, 3072, 151936, {16, 8, 128, 128}, true, Q8_0, Q8_0}, {Q8_0});    // Qwen3-0.6B
+    shapes.add({4096, 14336, 128256, {32, 8, 128, 128}, false, Q8_0, Q8_0}, {Q8_0});  // Llama-3.1-8B
   });
   return filtered(std::move(walks), filter);
 }
 
 Walks model_walks(std::span<const Op> ops, const CaseFilter& filter) {
-  Shapes shapes;
+  Shapes shapes(filter.quick);
   for (const Op& op : ops) shapes.add(op);
-  Walks walks;
-  shapes.add_decode_walks(walks, filter.quick);
-  shapes.add_prompt_walks(walks, filter.quick);
-  return filtered(std::move(walks), filter);
+  return filtered(std::move(shapes).walks(), filter);
 }
 
 // Sizes lie on both sides of the powers of two, where kernels change.
@@ -258,9 +311,9 @@ Walks cliff_walks(const CaseFilter& filter) {
   }
   const Sizes lengths = sizes({32, 100, 128, 1000, 1024, 1025, 4096}, {33, 256, 2048, 4097, 8192, 32768, 32769, 65536});
   add_softmax_walk(walks, F32, 256, lengths);
-  add_reduce_walk(walks, F32, 256, true, lengths);
-  add_reduce_walk(walks, F32, 256, false, lengths);
-  add_matmul_walk(walks, width / 4, width, sizes({16, 32, 64, 128}, {8, 33, 48, 256, 512}));
+  add_reduce_walk(walks, ReduceKind::Sum, 256, true, lengths);
+  add_reduce_walk(walks, ReduceKind::Sum, 256, false, lengths);
+  add_matmul_walk(walks, F16, width / 4, width, sizes({16, 32, 64, 128}, {8, 33, 48, 65, 127, 256, 257, 512}));
   return filtered(std::move(walks), filter);
 }
 

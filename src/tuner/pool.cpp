@@ -1,6 +1,7 @@
 #include "tuner/pool.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <limits>
 #include <map>
@@ -9,7 +10,7 @@ namespace temper::tune {
 namespace {
 
 constexpr double kLeastGain = 0.01;
-constexpr double kNoiseMultiple = 2;
+constexpr double kErrorMultiple = 2;
 
 using Points = std::vector<const Point*>;
 
@@ -29,7 +30,8 @@ double worst_regret(const Points& points, const std::string& kernel) {
     if (!candidate || candidate->status != Status::Checked) return std::numeric_limits<double>::infinity();
     const double gain = point->by_default().time() / candidate->time() - 1;
     if (gain < 0) return std::numeric_limits<double>::infinity();
-    gains |= gain > std::max(kLeastGain, kNoiseMultiple * point->noise);
+    const double error = point->noise / std::sqrt(candidate->microseconds.size());
+    gains |= gain > std::max(kLeastGain, kErrorMultiple * error);
     worst = std::max(worst, candidate->time() / point->best().time() - 1);
   }
   return gains ? worst : std::numeric_limits<double>::infinity();
@@ -108,6 +110,15 @@ TuningTable pool_family(const std::string& family, const std::map<Region, Points
   return {family, std::move(rows)};
 }
 
+int threads_of(const Stamp& stamp) {
+  const size_t mark = stamp.device.rfind(kThreadsMark);
+  int threads = 0;
+  if (mark != std::string::npos)
+    std::from_chars(stamp.device.data() + mark + kThreadsMark.size(), stamp.device.data() + stamp.device.size(),
+                    threads);
+  return threads;
+}
+
 Score score(const Log& device, const TuningTable* table) {
   double log_share = 0;
   double log_gain = 0;
@@ -169,7 +180,11 @@ std::vector<Log> usable_logs(std::span<const Log> logs, std::vector<std::string>
 
   std::vector<Log> usable;
   for (auto& [name, device] : devices) {
-    for (const auto& [identity, point] : device.points) device.log.points.push_back(*point);
+    const int threads = threads_of(device.log.stamp);
+    for (const auto& [identity, point] : device.points) {
+      Region& problem = device.log.points.emplace_back(*point).problem;
+      if (threads > 0) problem.sizes.push_back({"threads", threads, threads});
+    }
     for (const auto& [identity, profile] : device.profiles) device.log.profiles.push_back(*profile);
     usable.push_back(std::move(device.log));
   }

@@ -13,6 +13,7 @@ namespace temper::tune {
 
 // One log a device, in order of family and name, with the points that may be used: the last steady one of each
 // problem, on real hardware, with the newest kernel versions that any log of its family has. `notes` says what is not.
+// A CPU's problems gain the axis `threads`: what wins on two threads may leave most of sixteen idle.
 std::vector<Log> usable_logs(std::span<const Log> logs, std::vector<std::string>& notes);
 
 // A user's table keeps the rows where the default won, so that they override the built-in table's.

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int64_t kPatternElements = 1 << 21;
 constexpr int64_t kChunkBytes = 64 << 20;
+constexpr int64_t kShelfBytes = 512 << 20;
 constexpr int64_t kWeightPeriodBlocks = 65521;
 
 }  // namespace
@@ -68,6 +69,8 @@ Weight Stock::lend_weight(DType dtype, const Shape& shape) {
     const float deviation = 1 / std::sqrt(static_cast<float>(shape.columns()));
     shelf.weights.push_back(
         make_weight("weight", dtype, shape, random_weight_bytes(dtype, shape.elements(), deviation, shape.rows())));
+  } else if (shelf.lent % 2 == 0 && shelf.lent * shelf.weights.front()->bytes.size() > kShelfBytes) {
+    shelf.lent = 0;  // Pairs stay pairs, since a back end may pack two weights as one.
   } else if (shelf.lent == shelf.weights.size()) {
     // The same bytes under another identity: the back end packs a copy of its own.
     shelf.weights.push_back(std::make_shared<const HostTensor>(*shelf.weights.front()));

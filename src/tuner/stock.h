@@ -23,7 +23,8 @@ struct Placement {
 };
 
 // Random operands for timing. Drawing, uploading and packing them takes far longer than running a kernel, so they are
-// made once and lent to one workload after another. Within a workload no two loans share memory on the device.
+// made once and lent to one workload after another. No two loans share memory on the device, except that weights come
+// round again once those of one shape are many times any cache.
 class Stock {
  public:
   explicit Stock(Backend& backend) : backend_(backend) {}

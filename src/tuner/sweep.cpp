@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <deque>
 
 #include "core/log.h"
 #include "dispatch/registry.h"
@@ -11,7 +12,10 @@
 namespace temper::tune {
 namespace {
 
-constexpr double kSlowSeconds = 0.02;  // A problem that must take longer would eat the budget.
+// By the least time that a problem can take. The dear ones wait until all others are done, and the slow ones would eat
+// any budget.
+constexpr double kDearSeconds = 0.0015;
+constexpr double kSlowSeconds = 0.02;
 constexpr double kProgressSeconds = 5;
 
 // A back end shows its kernel families only to a selector. This one notes them, and declines.
@@ -29,26 +33,32 @@ class Sweep {
       : backend_(backend), options_(options), timer_(backend, cost_model_) {}
 
   SweepCounts run(std::span<const Walk> walks) {
-    for (const Walk& walk : walks) counts_.left += static_cast<int>(walk.stops.size());
     for (const Walk& walk : walks) {
-      for (const Walk::Stop& stop : walk.stops) {
-        if (elapsed() >= options_.budget_seconds) return counts_;
-        try {
-          visit(walk, stop);
-        } catch (const Unsupported& error) {
-          skip(stop, error.what());
-        } catch (const OutOfMemory& error) {
-          skip(stop, error.what());
-        }
-        --counts_.left;
-        show_progress(walk);
-      }
+      for (const Walk::Stop& stop : walk.stops) queue_.push_back({&walk, &stop});
     }
+    for (; !queue_.empty() && elapsed() < options_.budget_seconds; queue_.pop_front()) {
+      const Visit next = queue_.front();
+      try {
+        visit(next);
+      } catch (const Unsupported& error) {
+        skip(*next.stop, error.what());
+      } catch (const OutOfMemory& error) {
+        skip(*next.stop, error.what());
+      }
+      show_progress(*next.walk);
+    }
+    counts_.left = static_cast<int>(queue_.size());
     return counts_;
   }
 
  private:
   using Clock = std::chrono::steady_clock;
+
+  struct Visit {
+    const Walk* walk;
+    const Walk::Stop* stop;
+    bool put_off = false;
+  };
 
   double elapsed() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
 
@@ -61,7 +71,7 @@ class Sweep {
     if (!families_.contains(source.op)) {
       FamilyProbe probe;
       try {
-        backend_.compile(timer_.repeated(source), probe);
+        backend_.compile(timer_.rotation(source).front(), probe);
       } catch (const Unsupported&) {
         if (probe.families.empty()) throw;
       }
@@ -70,7 +80,9 @@ class Sweep {
     return families_[source.op];
   }
 
-  void visit(const Walk& walk, const Walk::Stop& stop) {
+  void visit(const Visit& next) {
+    const Walk& walk = *next.walk;
+    const Walk::Stop& stop = *next.stop;
     const Families families = families_of(stop.source);
     Point point{.walk = walk.title, .axis = walk.axis, .size = stop.size};
     for (const KernelFamily* family : families) point.versions.emplace(family->name, family->version);
@@ -80,10 +92,12 @@ class Sweep {
       ++counts_.resumed;
       return;
     }
-    if (timer_.roofline(stop.source).floor_seconds > kSlowSeconds) return skip(stop, "it is slow on this device");
+    const double floor_seconds = timer_.roofline(stop.source).floor_seconds;
+    if (floor_seconds > kSlowSeconds) return skip(stop, "it is slow on this device");
+    if (floor_seconds > kDearSeconds && !next.put_off) return queue_.push_back({&walk, &stop, true});
 
-    const Plan plan = timer_.repeated(stop.source);
-    const Op& op = plan.ops().back();
+    const std::vector<Plan> plans = timer_.rotation(stop.source, DeviceTrack::kSampleSeconds);
+    const Op& op = plans.front().ops().back();
     std::vector<Choice> choices = candidates(op, families);
     if (choices.size() < 2) return skip(stop, "there is nothing to choose");
     const auto by_default = std::ranges::find(choices, cost_model_.select(op, families).value().choice);
@@ -91,7 +105,7 @@ class Sweep {
     point.problem = Region::parse(describe(op));
     for (const Choice& choice : choices) point.candidates.push_back({.kernel = choice.str()});
 
-    DeviceTrack track(backend_, plan, choices);
+    DeviceTrack track(backend_, plans, choices);
     race(track, point);
     tally(point);
     options_.record(point);
@@ -115,9 +129,10 @@ class Sweep {
     if (now < shown_at_ + kProgressSeconds || counts_.timed == 0) return;
     shown_at_ = now;
     const int visited = counts_.timed + counts_.skipped;
-    const double seconds_left = std::clamp(options_.budget_seconds - now, 0.0, now / visited * counts_.left);
-    log_info("{} of {} points, about {:.0f} s left: {}", visited + counts_.resumed,
-             visited + counts_.resumed + counts_.left, seconds_left, walk.title);
+    const auto left = std::ssize(queue_) - 1;
+    const double seconds_left = std::clamp(options_.budget_seconds - now, 0.0, now / visited * left);
+    log_info("{} of {} points, about {:.0f} s left: {}", visited + counts_.resumed, visited + counts_.resumed + left,
+             seconds_left, walk.title);
   }
 
   Backend& backend_;
@@ -125,6 +140,7 @@ class Sweep {
   CostModelSelector cost_model_;
   Timer timer_;
   std::map<std::string_view, std::vector<const KernelFamily*>> families_;
+  std::deque<Visit> queue_;
   SweepCounts counts_;
   Clock::time_point start_ = Clock::now();
   double shown_at_ = 0;

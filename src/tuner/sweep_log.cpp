@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 namespace temper::tune {
 namespace {
@@ -87,6 +88,13 @@ double median(std::span<const double> values) {
   std::vector<double> sorted(values.begin(), values.end());
   std::ranges::sort(sorted);
   return (sorted.at(sorted.size() / 2) + sorted[(sorted.size() - 1) / 2]) / 2;
+}
+
+double Candidate::time() const {
+  std::vector<double> sorted = microseconds;
+  std::ranges::sort(sorted);
+  sorted.resize((sorted.size() + 1) / 2);
+  return std::accumulate(sorted.begin(), sorted.end(), 0.0) / sorted.size();
 }
 
 const Candidate& Point::best() const {

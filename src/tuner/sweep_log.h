@@ -22,7 +22,8 @@ struct Candidate {
   Status status = Status::Checked;
   std::vector<double> microseconds;  // Every sample, in the order taken.
 
-  double time() const { return median(microseconds); }
+  // The mean of the faster half. Noise mostly adds time, and on a busy machine this repeats better than the median.
+  double time() const;
 };
 
 // Every legal configuration, timed on one problem.
@@ -58,6 +59,9 @@ struct Profile {
 
   std::string describe(const Cliff& cliff) const;
 };
+
+// The name of a CPU ends with this and its number of threads.
+constexpr std::string_view kThreadsMark = ", -t ";
 
 struct Stamp {
   std::string device;

@@ -1,6 +1,7 @@
 #include "tuner/timer.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "tuner/forcing_selector.h"
 
@@ -9,6 +10,7 @@ namespace {
 
 constexpr double kRotationBytes = 256 << 20;
 constexpr double kRotationSeconds = 0.05;  // An operator that computes for longer gains nothing from a warm cache.
+constexpr double kLaunchSeconds = 3e-6;    // What any operator takes.
 constexpr int kMaxCopies = 128;
 constexpr size_t kMinRuns = 3;
 constexpr size_t kMaxRuns = 11;
@@ -47,13 +49,20 @@ Roofline Timer::roofline(const Case& source) {
   return {.cost = cost, .floor_seconds = std::max(moving, computing), .bound_by_memory = moving >= computing};
 }
 
-Plan Timer::repeated(const Case& source) {
+std::vector<Plan> Timer::rotation(const Case& source, double plan_seconds) {
   const Roofline bounds = roofline(source);
-  const double copies = std::min(kRotationBytes / bounds.cost.bytes + 1, kRotationSeconds / bounds.floor_seconds);
+  const double wanted = std::min(kRotationBytes / bounds.cost.bytes + 1, kRotationSeconds / bounds.floor_seconds);
+  const int copies = static_cast<int>(std::ceil(std::clamp<double>(wanted, 1, kMaxCopies)));
+  const int count =
+      static_cast<int>(std::clamp<double>(copies * (bounds.floor_seconds + kLaunchSeconds) / plan_seconds, 1, copies));
   stock_.take_back();
-  Workload workload(source.row_kind, source.seed(), &stock_);
-  for (int copy = 0; copy < std::clamp<double>(copies, 1, kMaxCopies); ++copy) source.record(workload);
-  return workload.plan_on(backend_);
+  std::vector<Plan> plans;
+  for (int index = 0; index < count; ++index) {
+    Workload workload(source.row_kind, source.seed() + index, &stock_);
+    for (int copy = 0; copy < (copies + count / 2) / count; ++copy) source.record(workload);
+    plans.push_back(workload.plan_on(backend_));
+  }
+  return plans;
 }
 
 double Timer::seconds_each(const Plan& plan, Selector& selector) {
@@ -73,10 +82,10 @@ Timing Timer::time_default(const Plan& plan) {
   return {.configuration = selector.chosen(), .is_default = true, .seconds = seconds};
 }
 
-Timing Timer::time_default(const Case& source) { return time_default(repeated(source)); }
+Timing Timer::time_default(const Case& source) { return time_default(rotation(source).front()); }
 
 std::vector<Timing> Timer::time_all(const Case& source) {
-  const Plan plan = repeated(source);
+  const Plan plan = rotation(source).front();
   std::vector<Timing> timings = {time_default(plan)};
   ForcingSelector selector(source.op);
   do {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -33,8 +34,9 @@ class Timer {
   Timing time_default(const Case& source);
   std::vector<Timing> time_all(const Case& source);
 
-  // Enough copies of the case to defeat the caches. Its operands are lent until the next call.
-  Plan repeated(const Case& source);
+  // Enough copies of the case to defeat the caches, shared among plans that each take at least this long, or else in
+  // one. Their operands are lent until the next call.
+  std::vector<Plan> rotation(const Case& source, double plan_seconds = std::numeric_limits<double>::infinity());
 
  private:
   Timing time_default(const Plan& plan);

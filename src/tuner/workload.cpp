@@ -10,10 +10,10 @@ Value Workload::constant(std::span<const float> values) {
 }
 
 Value Workload::random_weight(DType dtype, const Shape& shape) {
+  if (stock_) return declare({.role = Role::Constant, .stocked = true}, dtype, shape);
   const float deviation = 1 / std::sqrt(static_cast<float>(shape.columns()));
-  const Weight weight = stock_ ? stock_->lend_weight(dtype, shape)
-                               : make_weight("weight", dtype, shape,
-                                             random_weight_bytes(dtype, shape.elements(), deviation, random_.bits()));
+  const Weight weight =
+      make_weight("weight", dtype, shape, random_weight_bytes(dtype, shape.elements(), deviation, random_.bits()));
   return declare({.role = Role::Constant, .weight = weight}, dtype, shape);
 }
 
@@ -69,7 +69,7 @@ Plan Workload::plan_on(Backend& backend) const {
   Plan plan(row_kind_);
   for (const Tensor& tensor : tensors_) {
     if (tensor.role == Role::Constant) {
-      plan.weight(tensor.weight);
+      plan.weight(tensor.stocked ? stock_->lend_weight(tensor.value.dtype, tensor.value.shape) : tensor.weight);
     } else if (tensor.role == Role::Scratch) {
       plan.scratch(tensor.value.dtype, tensor.value.shape);
     } else {

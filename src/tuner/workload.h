@@ -25,7 +25,7 @@ class Workload {
     Value value;
     Weight weight;         // Of a constant.
     Pattern contents;      // Of an input.
-    bool stocked = false;  // `contents` is one of the stock's patterns.
+    bool stocked = false;  // The weight is the stock's to lend, or `contents` is one of its patterns.
     Tolerance tolerance;   // Of an output. Without one it must equal the reference.
   };
 

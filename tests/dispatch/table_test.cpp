@@ -61,11 +61,11 @@ TEST(TuningTable, NamesWhatIsDamaged) {
 class TunedSelectorTest : public testing::Test {
  protected:
   // What is chosen for a softmax of 4 rows, given these tables; then whatever was warned of.
-  std::string choose(const std::vector<std::string>& tables) {
+  std::string choose(const std::vector<std::string>& tables, int threads = 0) {
     Plan plan;
     plan.add(Softmax{.x = plan.scratch(DType::F32, {4, 64})});
     testing::internal::CaptureStderr();
-    TunedSelector selector("toy");
+    TunedSelector selector("toy", threads);
     for (const std::string& text : tables) selector.add_user_table("mine", text);
     selector.add_built_in_table();
     const Selection selection = selector.select(plan.ops()[0], std::vector{&family_}).value();
@@ -87,6 +87,12 @@ TEST_F(TunedSelectorTest, TakesTheFirstTableThatHasARow) {
   EXPECT_EQ(choose({with("k(tile=4) v2"), with("k(tile=2) v2")}), "k(tile=4) [user table]");
   EXPECT_EQ(choose({with("k(tile=4) v2", 8), with("k(tile=2) v2")}), "k(tile=2) [user table]");
   EXPECT_EQ(choose({with("k(tile=4) v2", 8)}), "k(tile=1) [cost model]");
+}
+
+TEST_F(TunedSelectorTest, TakesARowForItsThreadsOrElseOneForAny) {
+  const std::string table = with("k(tile=2) v2") + "softmax prompt F32 rows=4 width=64 threads=3..4 -> k(tile=4) v2\n";
+  EXPECT_EQ(choose({table}, 3), "k(tile=4) [user table]");
+  EXPECT_EQ(choose({table}, 16), "k(tile=2) [user table]");
 }
 
 TEST_F(TunedSelectorTest, SetsAsideWhatItCannotUse) {

@@ -76,6 +76,10 @@ def test_an_installed_table_is_used_and_changes_no_token(temper, synth_model, ow
     assert tuned_tokens == tokens
     assert "[user table]" in explained
 
+    rows = temper("tune", "compare", *model, "-d", "0,70").stdout.splitlines()[2:]
+    assert [row.split("|")[-2].strip() for row in rows] == ["same bits", "same bits"]
+    assert "apart" in temper.error("tune", "compare", *model, "-d", "8,9")
+
     text = table.read_text()
     for damaged in [text[:-9], text.replace("task_strips=", "task_strips=9"), "\0" * 99]:
         table.write_text(damaged)

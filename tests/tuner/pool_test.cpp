@@ -65,6 +65,8 @@ TEST(Pool, NeedsACheckedOutputASteadyAnchorAndAGainOverTheNoise) {
   at.noise = 0.03;
   EXPECT_EQ(rows_of({device("a", {at})}), "");
   EXPECT_EQ(rows_of({device("a", {at})}, Defaults::Keep), "rows=1 width=8 k(c=0);");
+  at.candidates[3].microseconds.assign(4, 95);  // Twice as sure.
+  EXPECT_EQ(rows_of({device("a", {at})}), "rows=1 width=8 k(c=3);");
   at.noise = 0;
   at.steady = false;
   EXPECT_EQ(rows_of({device("a", {at})}), "");
@@ -76,6 +78,13 @@ TEST(Pool, MergesNeighboursButNeverOverAPointThatDisagrees) {
             "rows=1..8 width=8 k(c=1);rows=17..32 width=8 k(c=1);");
   EXPECT_EQ(rows_of({device("a", {point(1, wins, 4), point(1, wins, 5), point(1, wins, 7)})}),
             "rows=1 width=4..5 k(c=1);rows=1 width=7 k(c=1);");
+}
+
+TEST(Pool, GivesEachNumberOfThreadsItsOwnRows) {
+  const Log two = device("cpu, -t 2", {point(1, {100, 80, 120})});
+  EXPECT_EQ(rows_of({two, device("cpu, -t 6", {point(1, {100, 120, 80})})}),
+            "rows=1 width=8 threads=2 k(c=1);rows=1 width=8 threads=5..8 k(c=2);");
+  EXPECT_EQ(rows_of({two, device("cpu, -t 6", two.points)}), "rows=1 width=8 threads=2..8 k(c=1);");
 }
 
 TEST(Pool, LeavesOutOldKernelsAndEmulators) {

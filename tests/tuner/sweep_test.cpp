@@ -2,12 +2,13 @@
 
 #include "tuner/sweep.h"
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include "dispatch/registry.h"
 #include "dispatch/tuned_selector.h"
 #include "tuner/cases/suites.h"
 #include "tuner/cliffs.h"
+#include "tuner/pool.h"
 #include "tuner/race.h"
 #include "tuner/reference_backend.h"
 
@@ -104,6 +105,7 @@ struct HeatingTrack final : Track {
     pauses.push_back(seconds);
     heat = 1;
   }
+  double seconds_spent() const override { return 0; }
 
   size_t pauses_needed = 0;
   std::vector<double> pauses;
@@ -119,12 +121,55 @@ TEST(Race, BacksOffWhileTheAnchorDrifts) {
   EXPECT_TRUE(point.steady);
   ASSERT_EQ(track.pauses.size(), 2U);
   EXPECT_GT(track.pauses[1], track.pauses[0]);
-  EXPECT_EQ(point.candidates[1].microseconds, std::vector<double>(5, 90));
+  EXPECT_THAT(point.candidates[1].microseconds, testing::Each(90));
   EXPECT_NEAR(point.noise, 1.4826 * 2 / 102, 1e-9);
 
   track.pauses_needed = 100;
   race(track, point);
   EXPECT_FALSE(point.steady);
+}
+
+// Candidate 5 is 4% faster than the other eleven. Each sample is late by up to `noise`, and costs `seconds`.
+struct NoisyTrack final : Track {
+  double sample(size_t candidate) override {
+    ++samples;
+    return (candidate == 5 ? 96 : 100) * (1 + random.between(0, noise));
+  }
+  bool agrees_with_default(size_t /*candidate*/) override { return true; }
+  void pause(double /*seconds*/) override {}
+  double seconds_spent() const override { return samples * seconds; }
+
+  Point raced() {
+    Point point{.problem = Region::parse("op decode rows=1"), .versions = {{"k", 1}}};
+    for (int c = 0; c < 12; ++c) point.candidates.push_back({.kernel = fmt::format("k(c={})", c)});
+    samples = 0;
+    race(*this, point);
+    return point;
+  }
+
+  float noise = 0;
+  double seconds = 0;
+  int samples = 0;
+  Random random{1};
+};
+
+TEST(Race, TakesTheRoundsThatTheNoiseCallsFor) {
+  NoisyTrack track;
+  track.raced();
+  const int quiet_samples = track.samples;
+
+  track.noise = 0.15F;
+  int found = 0;
+  for (int trial = 0; trial < 100; ++trial) {
+    const std::vector<TuningTable> tables =
+        pool(std::vector{Log{.stamp = {.family = "toy"}, .points = {track.raced()}}});
+    found += !tables[0].rows().empty() && tables[0].rows()[0].choice.str() == "k(c=5)";
+  }
+  EXPECT_GE(found, 85);
+  EXPECT_GT(track.samples, 3 * quiet_samples);
+
+  track.seconds = 1;
+  EXPECT_LE(track.raced().candidates[5].microseconds.size(), 4U);
 }
 
 TEST(Cliffs, FindsOnePlantedThroughABadTable) {
@@ -140,6 +185,9 @@ TEST(Cliffs, ASpikeIsNoneAndASlowSlideIsOne) {
   Profile spiked{.sizes = {1, 2, 3}, .microseconds = {10, 50, 12}};
   find_cliffs(spiked, [](size_t i) { return 10.0 + i; });
   EXPECT_TRUE(spiked.cliffs.empty());
+  Profile lucky{.sizes = {1, 2}, .microseconds = {10, 7}};
+  find_cliffs(lucky, [](size_t i) { return 10.0 + i; });
+  EXPECT_TRUE(lucky.cliffs.empty());
   Profile sliding{.sizes = {1, 2, 3}};
   find_cliffs(sliding, [](size_t i) { return 13 - 1.5 * i; });
   EXPECT_EQ(sliding.cliffs, (std::vector<Cliff>{{0, 2}}));

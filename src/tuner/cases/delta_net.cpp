@@ -13,14 +13,6 @@
 namespace temper {
 namespace {
 
-struct DeltaNetSpec {
-  RowKind row_kind = RowKind::Prompt;
-  DeltaShape shape;
-  std::vector<int> rows;  // Of each sequence.
-  int padding_rows = 0;
-  float fastest_rate = 2;  // The heads' rates of decay are spread from a thousandth of this up to it.
-};
-
 struct Step {
   int rows = 0;  // 0 for each sequence's own number.
   bool logged = true;
@@ -179,6 +171,8 @@ class Script {
   std::vector<KeptRow> kept_;  // Where each position of the last sequence was computed.
 };
 
+}  // namespace
+
 Case make_case(const DeltaNetSpec& spec) {
   const int rows = std::accumulate(spec.rows.begin(), spec.rows.end(), 0);
   const int steps_rows =
@@ -193,11 +187,6 @@ Case make_case(const DeltaNetSpec& spec) {
           .record = [spec](Workload& workload) { Script(workload, spec).record(); },
           .quick = int64_t{steps_rows} * spec.shape.matrix_floats() < 1 << 23};
 }
-
-// Qwen3.5-0.8B, Qwen3.6-35B-A3B and Qwen3.6-27B.
-constexpr DeltaShape kModelShapes[] = {{16, 16, 128, 128}, {16, 32, 128, 128}, {16, 48, 128, 128}};
-
-}  // namespace
 
 void add_delta_net_checks(Cases& cases) {
   const auto add = [&](const DeltaNetSpec& spec) { cases.push_back(make_case(spec)); };
@@ -214,14 +203,14 @@ void add_delta_net_checks(Cases& cases) {
     add({.row_kind = RowKind::Decode, .shape = {1, 2, 32, 32}, .rows = {9}, .fastest_rate = rate});
   }
   add({.shape = {2, 6, 128, 128, true}, .rows = {1000, 130}});
-  add({.shape = kModelShapes[2], .rows = {70}});
-  add({.row_kind = RowKind::Decode, .shape = kModelShapes[1], .rows = {3}});
+  add({.shape = kDeltaShapes[2], .rows = {70}});
+  add({.row_kind = RowKind::Decode, .shape = kDeltaShapes[1], .rows = {3}});
   add({.row_kind = RowKind::Decode, .shape = {1, 2, 32, 32}, .rows = std::vector(64, 1)});
   add({.shape = {1, 1, 16, 16}, .rows = {65536}});
 }
 
 void add_delta_net_benchmarks(Cases& cases) {
-  for (const DeltaShape& shape : kModelShapes) {
+  for (const DeltaShape& shape : kDeltaShapes) {
     for (const auto& [row_kind, rows] : kStepWidths) {
       const bool decodes = row_kind == RowKind::Decode;
       cases.push_back(make_case(

@@ -14,6 +14,7 @@ namespace temper::cpu {
 namespace {
 
 constexpr int kDirectTaskRows = 32;
+constexpr std::array kTiledTaskRows = {64, 256, 512};
 
 struct Tiling {
   bool tiled = false;
@@ -275,6 +276,14 @@ void add_linear(Registry<Builder>& registry, const Machine& machine) {
     registry.add({.op = Linear::kName,
                   .name = name,
                   .parameters = std::move(parameters),
+                  // A task that is taller than it needs to be is the same as a shorter one.
+                  .legal =
+                      [=](const Op& op, const Config& config) {
+                        const auto fits = [&](int rows) {
+                          return op.as<Linear>().x.rows() <= rows && rows < tiling(config).task_rows;
+                        };
+                        return std::ranges::none_of(kTiledTaskRows, fits);
+                      },
                   .estimate = [=](const Op& op,
                                   const Config& config) { return estimate(machine, op.as<Linear>(), tiling(config)); }},
                  [=](Builder& builder, const Op& op, const Config& config) {
@@ -282,7 +291,9 @@ void add_linear(Registry<Builder>& registry, const Machine& machine) {
                  });
   };
   add("direct", {{"task_strips", {1, 4, 16}}, {"prefetch_bytes", {2048, 4096, 8192}}}, direct_tiling);
-  add("tiled", {{"task_rows", {64, 256, 512}}, {"task_strips", {1, 4}}, {"strip_kb", {12, 24}}}, tiled_tiling);
+  add("tiled",
+      {{"task_rows", {kTiledTaskRows.begin(), kTiledTaskRows.end()}}, {"task_strips", {1, 4}}, {"strip_kb", {12, 24}}},
+      tiled_tiling);
 }
 
 }  // namespace temper::cpu
