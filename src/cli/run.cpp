@@ -20,7 +20,7 @@ std::atomic<bool> interrupted = false;
 
 // Ctrl-C then ends the reply, or a wait for input, instead of the process.
 void catch_interrupts() {
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = [](int) { interrupted = true; };
   sigaction(SIGINT, &action, nullptr);
 }

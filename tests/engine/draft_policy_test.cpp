@@ -82,11 +82,7 @@ double best_fixed_gain(const Machine& machine, double acceptance, int jobs) {
 
 TEST(DraftPolicy, AUselessDraftCostsLittleEvenInAShortReply) {
   for (size_t i = 0; i < kMachines.size(); ++i) {
-    for (const int jobs : {1, 8})
-      EXPECT_GT(gain(
-                    kMachines[i], [](int) { return 0; }, 500, jobs),
-                0.96)
-          << i;
+    for (const int jobs : {1, 8}) EXPECT_GT(gain(kMachines[i], [](int) { return 0; }, 500, jobs), 0.96) << i;
   }
 }
 
@@ -110,9 +106,7 @@ TEST(DraftPolicy, ComesBackWhenDraftsTurnGood) {
 }
 
 TEST(DraftPolicy, OutlastsABadPassageWhenCatchingUpIsDear) {
-  EXPECT_GT(gain(
-                kMachines[5], [](int token) { return token > 200 && token < 300 ? 0 : 0.9; }, 2000),
-            1.3);
+  EXPECT_GT(gain(kMachines[5], [](int token) { return token > 200 && token < 300 ? 0 : 0.9; }, 2000), 1.3);
 }
 
 TEST(DraftPolicy, KeepsToTheBounds) {

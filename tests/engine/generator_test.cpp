@@ -43,11 +43,11 @@ class GeneratorTest : public testing::TestWithParam<bool> {
  protected:
   // Requests of every kind: the third has a constraint that depends on the last token, and two completions.
   std::vector<Request> mixed_requests() {
-    std::vector<Request> requests;
+    std::vector<Request> requests(5);
     for (uint32_t i = 0; i < 5; ++i) {
-      requests.push_back({.prompt = random_tokens(10 + 30 * i, kVocabulary, i % 2),
-                          .sampling = {.temperature = 0.5F * static_cast<float>(i), .seed = i},
-                          .max_tokens = 100});
+      requests[i] = {.prompt = random_tokens(10 + 30 * i, kVocabulary, i % 2),
+                     .sampling = {.temperature = 0.5F * static_cast<float>(i), .seed = i},
+                     .max_tokens = 100};
     }
     requests[1].sampling.frequency_penalty = 1;
     requests[2].completions = 2;
@@ -148,7 +148,7 @@ TEST_P(GeneratorTest, CallbacksMayCancelSubmitAndThrow) {
   for (const bool overlap : {false, true}) {
     Generator generator(engine, nullptr, nullptr, {.sequences = 4, .overlap = overlap});
     std::vector<Generation> replies(3);
-    const auto request = [&](size_t slot, std::function<void()> on_third_token) {
+    const auto request = [&](size_t slot, const std::function<void()>& on_third_token) {
       return Request{.prompt = {1, 2, 3},
                      .max_tokens = 10,
                      .on_token =
