@@ -168,24 +168,35 @@ TEMPER_DEVICE_INLINE void stage_tokens(const Share& share, Wait wait) {
       if (own_column < columns) vectors[own_column / 4] = pack_halves(values);
     });
   } else {
+    // A power of two of workers share each row. They go through registers, as cp.async is slow to rows that are
+    // staggered.
+    constexpr int kInFlight = 4;
     const int token_rows = job.experts.weights != nullptr ? job.experts.used : 1;
-    const half* row = element<half>(job.product.x, share.first_token * token_rows, first_column);
-    int rows = share.tokens * token_rows;
-    int row_bits = __clz(rows - 1) - __clz(kStreamWorkers - 1);  // A power of two of workers share each row.
-    compute_now(row, rows, row_bits);
+    const int row_bits = __clz(share.tokens * token_rows - 1) - __clz(kStreamWorkers - 1);
+    const int row = threadIdx.x >> row_bits;
+    int step = 8 << row_bits;
+    int first = row < share.tokens * token_rows ? 8 * threadIdx.x & (step - 1) : columns;
+    const half* source = element<half>(job.product.x, share.first_token * token_rows + row, first_column);
+    int row_offset = row * job.x_stride_bytes;
+    compute_now(step, first, source, row_offset);
     wait();
+    const bool has_weight = job.experts.weights != nullptr && threadIdx.x < token_rows;
+    const float weight = has_weight ? job.experts.weights[share.first_token * token_rows + threadIdx.x] : 0;
 #pragma unroll 1
-    for (int i = threadIdx.x >> row_bits; i < rows; i += kStreamWorkers >> row_bits) {
-#pragma unroll 1
-      for (int column = 8 * (threadIdx.x & ((1 << row_bits) - 1)); column < columns; column += 8 << row_bits) {
-        copy_16(target + i * job.x_stride_bytes + 2 * column,
-                column < present ? row + i * job.product.x.row_stride + column : row, column < present);
+    for (; first < columns; first += kInFlight * step) {
+      uint4 vectors[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const int column = first + i * step;
+        vectors[i] = column < min(columns, present) ? __ldcg(reinterpret_cast<const uint4*>(source + column)) : uint4{};
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const int column = first + i * step;
+        if (column < columns) *reinterpret_cast<uint4*>(target + row_offset + 2 * column) = vectors[i];
       }
     }
-    if (job.experts.weights != nullptr && threadIdx.x < token_rows)
-      pick_weights()[threadIdx.x] = job.experts.weights[share.first_token * token_rows + threadIdx.x];
-    commit_copies();
-    wait_for_copies<0>();
+    if (has_weight) pick_weights()[threadIdx.x] = weight;
   }
   workers().sync();
 }
