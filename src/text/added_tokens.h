@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bitset>
 #include <span>
 #include <string>
@@ -11,15 +12,30 @@
 
 namespace temper {
 
+// Options of tokenizer.json's added tokens, and the keys that list the ids which have them.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 3> kAddedTokenOptions = {
+    {{"lstrip", "tokenizer.temper.lstrip_token_ids"},
+     {"rstrip", "tokenizer.temper.rstrip_token_ids"},
+     {"single_word", "tokenizer.temper.single_word_token_ids"}}};
+
 // The control and user-defined tokens, which are found in text by their spelling before the rest is encoded.
 class AddedTokens {
  public:
   struct Entry {
     std::string spelling;
     Token token;
+    bool takes_space_before = false;
+    bool takes_space_after = false;
+    bool is_whole_word = false;
+
+    // Whether it counts where it is spelled, at `offset`.
+    bool stands_at(std::string_view text, size_t offset) const;
+    // The text before it and the text after it, less what it takes of them.
+    std::string_view trim_before(std::string_view text) const;
+    std::string_view trim_after(std::string_view text) const;
   };
 
-  AddedTokens(const Vocabulary& vocabulary, std::span<const std::string> spellings);
+  AddedTokens(const Vocabulary& vocabulary, const Metadata& metadata);
 
   // The longest entry that starts `text` and that `accept` agrees to, or null.
   template <class Accept>

@@ -10,6 +10,7 @@
 #include "files/file_io.h"
 #include "files/gguf.h"
 #include "files/json.h"
+#include "text/added_tokens.h"
 #include "text/chat.h"
 #include "text/pretokenizer.h"
 #include "text/unicode.h"
@@ -117,6 +118,7 @@ class Converter {
     } else {
       convert_sentencepiece(model);
     }
+    convert_added_options();
     convert_special_tokens();
     convert_templates();
     set("tokens", std::move(tokens_));
@@ -146,6 +148,17 @@ class Converter {
     const std::string_view spelling = text_of(member(token, "content"));
     const bool control = is_true(member(token, "special")) || looks_like_marker(spelling);
     place(id, spelling, control ? TokenType::Control : TokenType::UserDefined);
+    added_[static_cast<int32_t>(id)] = &token;
+  }
+
+  void convert_added_options() {
+    for (const auto& [option, key] : kAddedTokenOptions) {
+      std::vector<int32_t> ids;
+      for (const auto& [id, token] : added_) {
+        if (is_true(member(*token, option))) ids.push_back(id);
+      }
+      if (!ids.empty()) metadata_.set(std::string(key), std::move(ids));
+    }
   }
 
   void read_tokens(const Json& model, int64_t min_size) {
@@ -316,6 +329,7 @@ class Converter {
 
   std::vector<std::string> tokens_;
   std::vector<int32_t> types_;
+  std::map<int32_t, const Json*> added_;
   std::unordered_map<std::string_view, uint32_t> ids_;  // Views of tokens_.
   Metadata metadata_;
 };

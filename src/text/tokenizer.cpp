@@ -15,7 +15,7 @@ namespace temper {
 struct Tokenizer::Impl {
   explicit Impl(const Metadata& metadata)
       : vocabulary(metadata),
-        added(vocabulary, metadata.get_strings("tokenizer.ggml.tokens")),
+        added(vocabulary, metadata),
         encoder(vocabulary.kind() == Vocabulary::Kind::BytePair ? make_byte_pair_encoder(metadata, vocabulary)
                                                                 : make_sentencepiece_encoder(metadata, vocabulary)),
         adds_bos(vocabulary.bos() &&
@@ -32,15 +32,16 @@ struct Tokenizer::Impl {
       if (end > done) encoder->encode(text.substr(done, end - done), done == 0, tokens);
     };
     for (size_t at = 0; at < text.size();) {
-      const auto* found =
-          added.match(text.substr(at), [&](const AddedTokens::Entry& entry) { return accept(entry, at); });
+      const auto* found = added.match(text.substr(at), [&](const AddedTokens::Entry& entry) {
+        return entry.stands_at(text, at) && accept(entry, at);
+      });
       if (found == nullptr) {
         ++at;
         continue;
       }
-      encode_up_to(at);
+      encode_up_to(done + found->trim_before(text.substr(done, at - done)).size());
       tokens.push_back(found->token);
-      done = at += found->spelling.size();
+      done = at = text.size() - found->trim_after(text.substr(at + found->spelling.size())).size();
     }
     encode_up_to(text.size());
     return tokens;

@@ -139,6 +139,17 @@ def test_pre_tokenizers_of_folders(tokenize, hf, byte_pairs, tmp_path, name):
     assert tokenize(tmp_path, text, "--no-bos", "--no-parse-special") == plain
 
 
+@pytest.mark.parametrize("option", ["lstrip", "rstrip", "single_word"])
+def test_options_of_added_tokens(tokenize, hf, byte_pairs, tmp_path, option):
+    tokenizer = byte_pair_tokenizer(hf, byte_pairs, SPLITS["qwen2"])
+    tokenizer.add_special_tokens([hf.AddedToken("<|im_end|>", **{option: True})])
+    tokenizer.add_tokens([hf.AddedToken("<think>", lstrip=True, rstrip=True), "<plain>"])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    sides = ["", " ", "a", "é \n\u3000", "\u3000 7", "_", ".", "\x1c", " <think> ", " <plain> "]
+    text = "".join(f"{before}<|im_end|>{after}" for before in sides for after in sides)
+    assert tokenize(tmp_path, text) == tokenizer.encode(text).ids
+
+
 @pytest.mark.parametrize("scheme", ["legacy", "first", "never"])
 def test_sentencepiece_folders(tokenize, hf, sentence_pieces, tmp_path, scheme):
     tokenizer = hf.Tokenizer(hf.models.BPE(*sentence_pieces, unk_token="<unk>", byte_fallback=True))
