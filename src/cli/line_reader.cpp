@@ -5,6 +5,7 @@
 
 #include <clocale>
 #include <cstdio>
+#include <utility>
 
 #include "core/error.h"
 
@@ -63,6 +64,10 @@ LineReader::~LineReader() = default;
 
 std::optional<std::string> LineReader::read() {
   std::optional<std::string> line = editor_ ? editor_->read() : read_plain_line();
+  if (line && std::exchange(is_first_, false)) {
+    require(!line->starts_with("\xFF\xFE") && !line->starts_with("\xFE\xFF"), "the input is UTF-16 text; send UTF-8");
+    if (line->starts_with("\xEF\xBB\xBF")) line->erase(0, 3);
+  }
   while (line && (line->ends_with('\n') || line->ends_with('\r'))) line->pop_back();
   return line;
 }

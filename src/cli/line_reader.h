@@ -13,12 +13,13 @@ class LineReader {
   ~LineReader();
 
   bool is_terminal() const { return editor_ != nullptr; }
-  // Without its line end. Nothing at the end of input, or if a signal interrupts the wait.
+  // Without its line end or a byte-order mark. Nothing at the end of input, or if a signal interrupts the wait.
   std::optional<std::string> read();
 
  private:
   class Editor;
   std::unique_ptr<Editor> editor_;
+  bool is_first_ = true;
 };
 
 }  // namespace temper

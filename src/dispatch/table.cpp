@@ -156,15 +156,19 @@ TuningTable TuningTable::parse(std::string_view text) {
   std::string family;
   std::vector<Row> rows;
   int line_number = 1;
+  const auto take_line = [&] {
+    const std::string_view line = take(text, "\n");
+    return line.substr(0, line.size() - line.ends_with('\r'));
+  };
   try {
-    std::string_view head = take(text, "\n");
+    std::string_view head = take_line();
     require(take(head, " ") == "temper-table", "this is not a tuning table");
     const int version = number<int>(take(head, " "));
     require(version == kFormatVersion, "the format's version is {}; this build reads {}", version, kFormatVersion);
     family = head;
     while (!text.empty()) {
       ++line_number;
-      const std::string_view line = take(text, "\n");
+      const std::string_view line = take_line();
       if (!line.empty() && !line.starts_with('#')) rows.push_back(parse_row(line));
     }
   } catch (const Error& error) {

@@ -65,6 +65,18 @@ def test_streamed_text_and_stop_strings(temper, command, reply):
     assert reply(*flags, "-r", "never said", "-r", stop)["text"] == text[: text.index(stop)]
 
 
+def test_prompts_saved_on_windows(temper, command, reply, tmp_path):
+    clean = reply("-p", "one\ntwo", "--temp", 0)["tokens"]
+    path = tmp_path / "prompt"
+    path.write_bytes("one\r\ntwo\r\n".encode("utf-8-sig"))
+    assert reply("-f", path, "--temp", 0)["tokens"] == clean
+    piped = temper(*command, "--json", "--ignore-eos", "-n", 24, "--temp", 0, input="one\r\n".encode("utf-8-sig"))
+    assert json.loads(piped.stdout)["tokens"] == reply("-p", "one", "--temp", 0)["tokens"]
+    path.write_bytes("one".encode("utf-16"))
+    assert "UTF-16" in temper.error(*command, "-f", path)
+    assert "UTF-16" in temper.error(*command, input=path.read_bytes())
+
+
 def test_prompt_from_a_file_and_prompts_that_look_like_flags(reply, tmp_path):
     (tmp_path / "prompt").write_text("-ngl [a,b]\n")
     assert reply("-f", tmp_path / "prompt", "--temp", 0)["tokens"] == reply("-p", "-ngl [a,b]", "--temp", 0)["tokens"]
