@@ -73,9 +73,13 @@ class BenchCommand final : public Command {
     if (drafting_.speculation() != Speculation::None) return measure_drafts(kv_types_given);
     if (draft_bench_.prompt_path) throw UsageError("-f is for measuring a drafter: give -md or --spec-type");
     if (depths_.empty()) depths_ = {0};
+    std::vector<Row> rows = plan_rows();
+    for (const Row& row : rows) flags_.options.context = std::max(flags_.options.context, row.options.context);
+    flags_.options.states = std::ranges::max(parallels_);
+    flags_.options.chunk_rows = std::ranges::max(chunks_);
     const LoadedModel loaded = flags_.load(WithTokenizer::No);
     Backend& backend = *loaded.device.backend;
-    std::vector<Row> rows = plan_rows(loaded);
+    for (Row& row : rows) row.options = loaded.fit(row.options);  // One that is too large is refused before any runs.
     const Limits limits = backend.measure_limits();
     log_info("{} ({}): reads {:.0f} GB/s, multiplies at {:.3g} TFLOP/s", backend.device().id,
              backend.device().description, limits.read_bytes_per_second / 1e9, limits.flops_per_second / 1e12);
@@ -128,8 +132,7 @@ class BenchCommand final : public Command {
     return 0;
   }
 
-  // Fits every row before any runs, so that one which is too large is refused at once.
-  std::vector<Row> plan_rows(const LoadedModel& loaded) const {
+  std::vector<Row> plan_rows() const {
     std::vector<Row> rows;
     const auto add = [&](const BenchTask& task, int chunk_rows) {
       if (task.tokens == 0) return;
@@ -137,7 +140,7 @@ class BenchCommand final : public Command {
       options.context = task.context();
       options.chunk_rows = chunk_rows;
       options.states = task.sequences;
-      rows.push_back({task, loaded.fit(options)});
+      rows.push_back({task, options});
     };
     for (const int depth : depths_) {
       for (const int sequences : parallels_) {

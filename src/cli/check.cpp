@@ -99,6 +99,7 @@ class CheckCommand final : public Command {
       if (!filter_.op.empty() || !filter_.text.empty()) throw UsageError("--op and --filter do not apply to a model");
       return check_model(flags_, filter_.quick);
     }
+    flags_.refuse_model_flags();
     const auto start = std::chrono::steady_clock::now();
     const std::vector<Case> cases = shard_of(check_cases(filter_), shard_);
     const OpenedDevice device = flags_.device.open();

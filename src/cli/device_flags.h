@@ -8,12 +8,6 @@
 
 namespace temper {
 
-// An opened device, and what chooses its kernels.
-struct OpenedDevice {
-  std::unique_ptr<Backend> backend;
-  std::shared_ptr<Selector> selector;
-};
-
 // --device, -t, --pose-as, --tuning, --explain and -v.
 struct DeviceFlags {
   std::string name;

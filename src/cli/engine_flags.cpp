@@ -1,7 +1,6 @@
 #include "cli/engine_flags.h"
 
 #include "core/log.h"
-#include "engine/placement/fit.h"
 #include "models/key_bias.h"
 
 namespace temper {
@@ -13,33 +12,18 @@ void declare_kv_type(Flags& flags, std::string names, DType& target, std::string
       .one_of({"f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0"});
 }
 
-// -ngl chooses between the CPU and a GPU. As in llama.cpp, any value is accepted where there is no GPU.
-OpenedDevice open_for_layers(DeviceFlags flags, std::optional<int64_t> gpu_layers, int64_t layers) {
-  if (gpu_layers == 0) flags.name = "cpu";
-  OpenedDevice device = flags.open();
-  if (gpu_layers > 0 && gpu_layers < layers && device.backend->device().id != "cpu") {
-    fail("-ngl {} would split the model's {} layers between devices, which is not supported; use 0, or at least {}",
-         *gpu_layers, layers, layers);
-  }
-  return device;
-}
-
 }  // namespace
 
 EngineOptions LoadedModel::fit(EngineOptions options) const {
   options.adapters = adapter_scales;
-  return fit_to_device(model, *device.backend, std::move(options));
+  return placed->fit(std::move(options));
 }
 
 void EngineFlags::declare(Flags& flags) {
   model.declare(flags);
   adapters.declare(flags);
   device.declare(flags);
-  const auto assign_layers = [this](const std::string& text) {
-    gpu_layers = text == "all" || text == "auto" ? -1 : Flag().to_integer(text, -2, kMaxContext);
-  };
-  flags.add_callback("-ngl,--gpu-layers,--n-gpu-layers", assign_layers, "0 runs on the CPU; all layers, on the GPU")
-      .shown_as("N");
+  placement.declare(flags);
   const auto note_flash = [](const std::string& text) {
     if (text == "off" || text == "0") log_warning("-fa {} has no effect: attention is always flash attention", text);
   };
@@ -56,15 +40,28 @@ void EngineFlags::declare_chunk(Flags& flags) {
   flags.add("-b,--batch-size", options.max_chunk_rows, "An upper bound on -ub").at_least(1);
 }
 
-LoadedModel EngineFlags::load(WithTokenizer tokenizer) const {
+void EngineFlags::refuse_model_flags() const {
+  const KvTypes usual;
+  const std::string flag = !adapters.paths.empty()                   ? "--lora"
+                           : options.kv_types.keys != usual.keys     ? "-ctk"
+                           : options.kv_types.values != usual.values ? "-ctv"
+                                                                     : placement.last_given;
+  if (!flag.empty()) throw UsageError(fmt::format("{} applies only to a model: name one with -m", flag));
+}
+
+LoadedModel EngineFlags::load(WithTokenizer tokenizer, const LoadedModel* draft) const {
   LoadedModel loaded{.checkpoint = open_checkpoint(model.path(), tokenizer)};
   loaded.model = load_model(loaded.checkpoint, adapters.open(loaded.checkpoint), mtp);
   loaded.adapter_scales = AdapterScales(adapters.scales);
   warn_of_key_bias(loaded.checkpoint, options.kv_types.keys);
-  loaded.device = open_for_layers(device, gpu_layers, std::ssize(loaded.model.blocks));
-  const DeviceInfo& chosen = loaded.device.backend->device();
-  log_debug("{}: {} layers, {}, on {} ({})", loaded.checkpoint.path, loaded.model.blocks.size(),
-            format_bytes(loaded.model.weight_bytes), chosen.id, chosen.description);
+  const PlacementRequest request = placement.request(device);
+  EngineOptions wanted = options;
+  wanted.adapters = loaded.adapter_scales;
+  const auto beside = draft != nullptr ? draft->placed : nullptr;
+  const std::shared_ptr<DeviceSet> devices = beside ? beside->devices() : devices_for(request, device);
+  loaded.placed = std::make_shared<PlacedModel>(loaded.model, devices, request, wanted, beside);
+  loaded.device = loaded.placed->device();
+  for (const std::string& line : loaded.placed->report()) log_info("{}{}", is_draft ? "for the draft, " : "", line);
   return loaded;
 }
 

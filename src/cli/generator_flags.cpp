@@ -2,11 +2,9 @@
 
 #include <algorithm>
 
-#include "engine/placement/fit.h"
 #include "engine/speculation/model_drafter.h"
 #include "engine/speculation/mtp_drafter.h"
 #include "engine/speculation/ngram_drafter.h"
-#include "models/architecture.h"
 
 namespace temper {
 namespace {
@@ -23,16 +21,23 @@ void step_once(Engine& engine, RowKind kind, int64_t rows = 1) {
   engine.step({.sequence = &scratch, .tokens = tokens, .kind = kind});
 }
 
+EngineFlags flags_for_draft(const GeneratorFlags& flags, const EngineOptions& options) {
+  EngineFlags draft{.model = flags.draft_model,
+                    .device = flags.engine.device,
+                    .placement = flags.engine.placement,
+                    .options = options,
+                    .is_draft = true};
+  draft.placement.given.shares.clear();
+  draft.placement.given.gpu_layers = flags.draft_placement.given.gpu_layers;
+  draft.placement.given.rules = flags.draft_placement.given.rules;
+  return draft;
+}
+
 }  // namespace
 
 EngineOptions LoadedModels::fit(EngineOptions engine_options) const {
   engine_options.states = states_for(options);
-  if (!draft) return target.fit(std::move(engine_options));
-  Model both = target.model;
-  both.blocks.insert(both.blocks.end(), draft->blocks.begin(), draft->blocks.end());
-  both.weight_bytes += draft->weight_bytes;
-  engine_options.adapters = target.adapter_scales;
-  return fit_to_device(both, *target.device.backend, std::move(engine_options));
+  return target.fit(std::move(engine_options));
 }
 
 void GeneratorFlags::declare(Flags& flags) {
@@ -41,6 +46,7 @@ void GeneratorFlags::declare(Flags& flags) {
       .add("-md,--model-draft,--spec-draft-model", draft_model.file, "A smaller model that drafts tokens for the model")
       .shown_as("PATH");
   flags.add("-hfd,--hf-repo-draft", draft_model.repository, "The same, on Hugging Face").shown_as("OWNER/NAME[:QUANT]");
+  draft_placement.declare_for_draft(flags);
   flags.add("--spec-type", spec_type, "What drafts (default: draft-simple with a draft model, or else none)")
       .one_of({"none", "draft-simple", "draft-mtp", "ngram-simple"});
   DraftBounds& bounds = options.draft_bounds;
@@ -70,13 +76,15 @@ LoadedModels GeneratorFlags::load(WithTokenizer tokenizer) const {
   EngineFlags target = engine;
   target.options.states = states_for(options);
   if (chosen == Speculation::Mtp) target.mtp = WithMtp::Yes;
-  LoadedModels loaded{.target = target.load(tokenizer), .speculation = chosen, .options = options};
+  std::optional<LoadedModel> draft;
+  if (chosen == Speculation::DraftModel) draft = flags_for_draft(*this, target.options).load(tokenizer);
+  LoadedModels loaded{.target = target.load(tokenizer, draft ? &*draft : nullptr),
+                      .speculation = chosen,
+                      .draft = draft,
+                      .options = options};
   loaded.options.overlap = loaded.target.device.backend->device().id != "cpu";
-  if (chosen == Speculation::DraftModel) {
-    const Checkpoint checkpoint = open_checkpoint(draft_model.path(), tokenizer);
-    if (tokenizer == WithTokenizer::Yes)
-      require_same_vocabulary(loaded.target.checkpoint.metadata, checkpoint.metadata);
-    loaded.draft = load_model(checkpoint);
+  if (loaded.draft && tokenizer == WithTokenizer::Yes) {
+    require_same_vocabulary(loaded.target.checkpoint.metadata, loaded.draft->checkpoint.metadata);
   }
   return loaded;
 }
@@ -94,7 +102,7 @@ std::unique_ptr<Drafter> Runner::start_drafter(const LoadedModels& loaded) {
   if (loaded.speculation == Speculation::Mtp) return std::make_unique<MtpDrafter>(engine_);
   EngineOptions options = engine_.options();
   options.adapters = {};
-  draft_engine_.emplace(*loaded.draft, *loaded.target.device.backend, *loaded.target.device.selector, options);
+  draft_engine_.emplace(loaded.draft->model, *loaded.draft->device.backend, *loaded.draft->device.selector, options);
   return std::make_unique<ModelDrafter>(*draft_engine_, vocabulary, loaded.options.sequences,
                                         loaded.options.cached_sequences);
 }

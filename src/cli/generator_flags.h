@@ -15,7 +15,7 @@ enum class Speculation { None, DraftModel, Mtp, Ngram };
 struct LoadedModels {
   LoadedModel target;
   Speculation speculation = Speculation::None;
-  std::optional<Model> draft;  // It shares the target's back end, so that two pools of threads do not compete.
+  std::optional<LoadedModel> draft;  // It shares the target's back ends, so that two pools of threads do not compete.
   GeneratorOptions options;
 
   // As LoadedModel::fit, leaving room for the draft model and a cache of the same length for it.
@@ -27,6 +27,7 @@ struct GeneratorFlags {
   EngineFlags engine;
   GeneratorOptions options;
   ModelFlags draft_model;
+  PlacementFlags draft_placement;
   std::optional<std::string> spec_type;
 
   void declare(Flags& flags);

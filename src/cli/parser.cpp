@@ -101,7 +101,11 @@ bool parse_flags(std::string_view command, std::string_view summary, const Flags
                                     names, [&flag] { assign(flag, ""); }, help)
                               : app.add_option(names, CLI::callback_t(assign_all), help)->option_text(flag.value_name);
     if (names.starts_with('-') && !flag.value_name.empty()) option->take_all();
-    if (flag.value_name.ends_with("...")) option->expected(1, -1)->allow_extra_args();
+    if (flag.value_name.ends_with("...")) {
+      option->expected(1, -1)->allow_extra_args();
+    } else if (names.starts_with('-')) {
+      option->trigger_on_parse();  // In the order of the command line, which decides between -ot and -cmoe.
+    }
     option->required(flag.is_required);
     formatter->names[option] = flag.names;
   }

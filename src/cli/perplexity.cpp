@@ -67,15 +67,17 @@ class PerplexityCommand final : public Command {
     if (!compare_ && text_path_.empty()) throw UsageError("name a text with -f");
     if (chunk_length_ > 0 && chunk_length_ < 4) throw UsageError("-c: a chunk has at least 4 tokens");
 
-    const LoadedModel loaded = flags_.load(text_path_.empty() ? WithTokenizer::No : WithTokenizer::Yes);
     std::optional<Comparison> comparison;
     if (compare_) comparison.emplace(base_path_);
-    const ChunkedText text = comparison ? saved_text(loaded, comparison->base())
-                                        : read_text(loaded, chunk_length_ > 0 ? chunk_length_ : kDefaultChunkLength);
+    flags_.options.context = comparison          ? comparison->base().text().chunk_length
+                             : chunk_length_ > 0 ? chunk_length_
+                                                 : kDefaultChunkLength;
+    const LoadedModel loaded = flags_.load(text_path_.empty() ? WithTokenizer::No : WithTokenizer::Yes);
+    const ChunkedText text =
+        comparison ? saved_text(loaded, comparison->base()) : read_text(loaded, flags_.options.context);
     std::optional<SavedLogitsWriter> writer;
     if (!compare_ && !base_path_.empty()) writer.emplace(base_path_, text, loaded.model.vocabulary());
 
-    flags_.options.context = text.chunk_length;
     Engine engine = loaded.start(loaded.fit(flags_.options));
     Statistic loss;
     for (int64_t chunk = 0; chunk < text.chunks(); ++chunk) {

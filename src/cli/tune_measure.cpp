@@ -86,18 +86,19 @@ class SweepCommand final : public Command {
   // The model is let go before the sweep starts, which times random weights of its shapes.
   std::vector<tune::Walk> open(OpenedDevice& device) const {
     if (!engine_.model.given()) {
+      engine_.refuse_model_flags();
       std::vector<tune::Walk> walks = tune::sweep_walks(filter_);
       device = engine_.device.open();
       return walks;
     }
-    LoadedModel loaded = engine_.load(WithTokenizer::No);
-    EngineOptions options = engine_.options;
-    options.context = kPageTokens;
+    EngineFlags flags = engine_;
+    flags.options.context = kPageTokens;
+    const LoadedModel loaded = flags.load(WithTokenizer::No);
     OpCollector collector;
     {
-      const Engine compiles_a_step(loaded.model, *loaded.device.backend, collector, loaded.fit(options));
+      const Engine compiles_a_step(loaded.model, *loaded.device.backend, collector, loaded.fit(flags.options));
     }
-    device = std::move(loaded.device);
+    device = loaded.placed->main_device();
     return tune::model_walks(collector.ops, filter_);
   }
 

@@ -3,15 +3,21 @@
 #include <atomic>
 #include <cstdio>
 
+#include "core/log_silence.h"
+
 namespace temper {
 namespace {
 std::atomic<LogLevel> threshold = LogLevel::Info;
-}
+thread_local int silences = 0;
+}  // namespace
+
+LogSilence::LogSilence() { ++silences; }
+LogSilence::~LogSilence() { --silences; }
 
 void set_log_level(LogLevel level) { threshold = level; }
 
 void detail::log(LogLevel level, fmt::string_view format, fmt::format_args args) {
-  if (level < threshold) return;
+  if (level < threshold || silences > 0) return;
   const std::string line = (level == LogLevel::Warning ? "warning: " : "") + fmt::vformat(format, args) + '\n';
   std::fwrite(line.data(), 1, line.size(), stderr);  // One write, so that threads do not interleave.
 }

@@ -16,8 +16,8 @@ std::map<std::string, Driver, std::less<>>& drivers() {
 std::string_view driver_name(std::string_view id) { return id.substr(0, id.find(':')); }
 
 std::string canonical_id(std::string_view name) {
-  if (name == "none" || name == "CPU") return "cpu";
-  if (name == "MTL0") return "metal";
+  if (name == "none" || name == "CPU" || name == "CUDA_Host") return "cpu";
+  if (name == "MTL0" || name == "Metal") return "metal";
   if (name.starts_with("CUDA")) return fmt::format("cuda:{}", name.substr(4));
   return std::string(name);
 }
@@ -37,17 +37,29 @@ std::vector<DeviceInfo> list_devices() {
   return devices;
 }
 
-std::unique_ptr<Backend> open_device(std::string_view name, const DeviceOptions& options) {
-  const std::string id = name.empty() ? list_devices().at(0).id : canonical_id(name);
+std::vector<std::string> sibling_devices(std::string_view id) {
+  std::vector<std::string> ids;
+  for (const DeviceInfo& device : drivers().find(driver_name(id))->second.list()) ids.push_back(device.id);
+  return ids;
+}
+
+DeviceInfo find_device(std::string_view name) {
+  if (name.empty()) return list_devices().at(0);
+  const std::string id = canonical_id(name);
   // Only the named back end is asked, so that choosing the CPU starts no GPU driver.
   if (const auto driver = drivers().find(driver_name(id)); driver != drivers().end()) {
     for (const DeviceInfo& device : driver->second.list()) {
-      if (device.id == id || driver_name(device.id) == id) return driver->second.open(device, options);
+      if (device.id == id || driver_name(device.id) == id) return device;
     }
   }
   std::string present;
   for (const DeviceInfo& device : list_devices()) present += (present.empty() ? "" : ", ") + device.id;
   fail("there is no device '{}'; this machine has {}", name, present);
+}
+
+std::unique_ptr<Backend> open_device(std::string_view name, const DeviceOptions& options) {
+  const DeviceInfo device = find_device(name);
+  return drivers().find(driver_name(device.id))->second.open(device, options);
 }
 
 }  // namespace temper

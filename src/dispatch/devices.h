@@ -16,6 +16,12 @@ struct DeviceOptions {
   std::string pose_as;
 };
 
+// An opened device, and what chooses its kernels.
+struct OpenedDevice {
+  std::shared_ptr<Backend> backend;
+  std::shared_ptr<Selector> selector;
+};
+
 // How a back end makes itself known.
 struct Driver {
   std::function<std::vector<DeviceInfo>()> list;  // Empty, not an error, where the hardware or its driver is missing.
@@ -30,8 +36,12 @@ struct DriverRegistration {
 // The preferred device comes first.
 std::vector<DeviceInfo> list_devices();
 
+// The ids of one back end's devices, in its own order.
+std::vector<std::string> sibling_devices(std::string_view id);
+
 // `name` is an id, a back end's name for its first device, llama.cpp's spelling (none, CUDA0, MTL0), or empty for the
-// preferred device.
+// preferred device. Both throw if there is no such device.
+DeviceInfo find_device(std::string_view name);
 std::unique_ptr<Backend> open_device(std::string_view name, const DeviceOptions& options = {});
 
 }  // namespace temper

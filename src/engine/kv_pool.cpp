@@ -4,6 +4,7 @@
 
 #include "core/log.h"
 #include "core/math.h"
+#include "engine/placement/layer_memory.h"
 #include "ops/latent.h"
 
 namespace temper {
@@ -33,7 +34,8 @@ int64_t kv_page_bytes(const Model& model, KvTypes types) {
 
 KvPool::KvPool(const Model& model, Backend& backend, KvTypes types, int64_t pages) : pages_(pages) {
   const auto add_plane = [&](DType dtype, int heads, int dim, int latent_dim) {
-    planes_.push_back({backend.reserve(pages * plane_page_bytes(dtype, heads, dim)),
+    const int64_t layer = std::ssize(has_cache_) - 1;
+    planes_.push_back({reserve_for_layer(backend, layer, pages * plane_page_bytes(dtype, heads, dim)),
                        dtype,
                        latent_dim,
                        {pages, heads, kPageTokens, dim}});

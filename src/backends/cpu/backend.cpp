@@ -3,13 +3,10 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
-#include <set>
 
 #include "backends/cpu/host.h"
 #include "backends/cpu/isa.h"
 #include "backends/cpu/ops/families.h"
-#include "core/log.h"
-#include "ops/linear.h"
 
 namespace temper::cpu {
 namespace {
@@ -46,10 +43,8 @@ DeviceInfo describe_device(const Kernels& kernels) {
   return {.id = "cpu", .description = processor_name(), .family = kernels.name, .memory_bytes = total_memory_bytes()};
 }
 
-CpuBackend::CpuBackend(const DeviceOptions& options, std::optional<int64_t> packing_budget)
-    : runtime_(kernels_named(options.pose_as), thread_count(options)),
-      device_(describe_device(runtime_.kernels)),
-      packing_budget_(packing_budget) {
+CpuBackend::CpuBackend(const DeviceOptions& options)
+    : runtime_(kernels_named(options.pose_as), thread_count(options)), device_(describe_device(runtime_.kernels)) {
   const Machine machine{.kernels = &runtime_.kernels, .threads = runtime_.pool.threads()};
   add_attention(registry_, machine);
   add_delta_net(registry_, machine);
@@ -99,28 +94,30 @@ std::shared_ptr<Buffer> CpuBackend::allocate(int64_t bytes) {
 
 std::shared_ptr<Buffer> CpuBackend::reserve(int64_t bytes) { return std::make_shared<HostBuffer>(bytes); }
 
-// A file's pages can be dropped and read again, and packed copies cannot: so all of a model is packed, or none.
-bool CpuBackend::can_pack(const Plan& plan) {
-  std::set<const HostTensor*> seen;
-  int64_t bytes = 0;
-  for (const Op& op : plan.ops()) {
-    if (!op.is<Linear>()) continue;
-    for (const Projection& projection : op.as<Linear>().projections) {
-      const Weight& weight = plan.tensor(projection.weight).weight;
-      if (!weight || !seen.insert(weight.get()).second) continue;
-      if (!runtime_.packed(weight)->panels) bytes += std::ssize(weight->bytes);
+void CpuBackend::read_rows(const Weight& weight, int64_t first, int64_t count, std::byte* target) {
+  constexpr int64_t kTaskBytes = 128 << 10;
+  const PanelLayout layout(weight->dtype, weight->shape.columns(), runtime_.kernels.lanes);
+  const std::byte* panels = runtime_.packed(weight)->panels.get();
+  const std::byte* rows = panels == nullptr ? runtime_.in_file_order(weight)->bytes.data() : nullptr;
+  const int64_t task_rows = round_up(ceil_div(kTaskBytes, layout.row_bytes()), runtime_.kernels.lanes);
+  runtime_.pool.run(ceil_div(count, task_rows), [&](int64_t task, int) {
+    for (int64_t row = task * task_rows; row < std::min(count, (task + 1) * task_rows); ++row) {
+      if (panels != nullptr) {
+        layout.get_row(panels, first + row, target + row * layout.row_bytes());
+      } else {
+        std::copy_n(rows + (first + row) * layout.row_bytes(), layout.row_bytes(), target + row * layout.row_bytes());
+      }
     }
-  }
-  if (bytes == 0 || bytes <= (packing_budget_ ? *packing_budget_ : available_memory_bytes() / 10 * 9)) return true;
-  if (!packing_budget_) {
-    log_warning("{} of weights do not fit in free memory, so they are read from the file, slowly", format_bytes(bytes));
-    packing_budget_ = 0;
-  }
-  return false;
+  });
+}
+
+double CpuBackend::flops_per_second() const {
+  constexpr double kFlopsALane = 1.2;  // Of a vector operation, over a whole quantized product.
+  return 1e6 * kFlopsALane * runtime_.kernels.lanes * Machine::kVectorOpsPerMicrosecond * runtime_.pool.threads();
 }
 
 std::unique_ptr<Program> CpuBackend::compile(const Plan& plan, Selector& selector) {
-  Builder builder(runtime_, plan, can_pack(plan));
+  Builder builder(runtime_, plan);
   for (const Op& op : plan.ops()) registry_.record(builder, op, selector);
   return builder.finish();
 }

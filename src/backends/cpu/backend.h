@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "backends/cpu/builder.h"
 #include "dispatch/devices.h"
 #include "dispatch/registry.h"
@@ -10,10 +8,9 @@ namespace temper::cpu {
 
 DeviceInfo describe_device(const Kernels& kernels);
 
-class CpuBackend final : public Backend {
+class CpuBackend final : public Backend, public HostDevice {
  public:
-  // Weights are packed when all that a plan adds fit in `packing_budget` bytes: by default, in the free memory.
-  explicit CpuBackend(const DeviceOptions& options, std::optional<int64_t> packing_budget = std::nullopt);
+  explicit CpuBackend(const DeviceOptions& options);
 
   const DeviceInfo& device() const override { return device_; }
   int64_t free_memory_bytes() const override;
@@ -23,13 +20,14 @@ class CpuBackend final : public Backend {
   int64_t padded_rows(int64_t rows, RowKind) const override { return rows; }
   std::unique_ptr<Program> compile(const Plan& plan, Selector& selector) override;
 
- private:
-  bool can_pack(const Plan& plan);
+  void hold_weights(Weights how) override { runtime_.holding = how; }
+  void read_rows(const Weight& weight, int64_t first, int64_t count, std::byte* target) override;
+  double flops_per_second() const override;
 
+ private:
   Runtime runtime_;
   DeviceInfo device_;
   Registry<Builder> registry_{"cpu"};
-  std::optional<int64_t> packing_budget_;
 };
 
 }  // namespace temper::cpu

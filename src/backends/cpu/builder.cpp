@@ -29,11 +29,16 @@ class StagedProgram final : public Program {
   std::vector<std::shared_ptr<const void>> kept_;
 };
 
+Weight copy_of(const HostTensor& weight) {
+  return make_weight(weight.name, weight.dtype, weight.shape, {weight.bytes.begin(), weight.bytes.end()});
+}
+
 // The source's pages are given back piece by piece, so that even the largest tensor is never resident twice.
 std::shared_ptr<std::byte> pack(Runtime& runtime, const HostTensor& weight, const PanelLayout& layout) {
   const int64_t lanes = runtime.kernels.lanes;
   const int64_t rows = weight.shape.rows();
   const int64_t task_rows = ceil_div(kPackTaskBytes, std::max<int64_t>(layout.panel_bytes(), 1)) * lanes;
+  require_memory(std::ssize(weight.bytes));
   std::shared_ptr<std::byte> panels = runtime.heap.allocate(ceil_div(rows, lanes) * layout.panel_bytes());
   runtime.pool.run(ceil_div(rows, task_rows), [&](int64_t task, int) {
     const int64_t first = task * task_rows;
@@ -48,8 +53,18 @@ std::shared_ptr<std::byte> pack(Runtime& runtime, const HostTensor& weight, cons
 
 }  // namespace
 
-Builder::Builder(Runtime& runtime, const Plan& plan, bool pack_weights)
-    : runtime_(runtime), plan_(plan), pack_weights_(pack_weights), scratch_(lay_out_scratch(scratch_lifetimes(plan))) {}
+Weight Runtime::in_file_order(const Weight& weight) {
+  if (holding != HostDevice::Weights::Resident) return weight;
+  return copies.get({weight}, 0, [&] {
+    require_memory(std::ssize(weight->bytes));
+    Weight copy = copy_of(*weight);
+    weight->release_pages(weight->bytes);
+    return copy;
+  });
+}
+
+Builder::Builder(Runtime& runtime, const Plan& plan)
+    : runtime_(runtime), plan_(plan), scratch_(lay_out_scratch(scratch_lifetimes(plan))) {}
 
 Ref<std::byte> Builder::locate(const Value& value, size_t alignment) {
   if (!value) return {};
@@ -64,30 +79,23 @@ Ref<std::byte> Builder::locate(const Value& value, size_t alignment) {
     kept_.push_back(tensor.buffer);
     return {.fixed = buffer->data(), .offset_bytes = tensor.offset_bytes + offset};
   }
-  Weight weight = tensor.weight;
-  if (reinterpret_cast<uintptr_t>(weight->bytes.data()) % alignment != 0) {
-    weight = make_weight(weight->name, weight->dtype, weight->shape, {weight->bytes.begin(), weight->bytes.end()});
-  }
+  Weight weight = runtime_.in_file_order(tensor.weight);
+  if (reinterpret_cast<uintptr_t>(weight->bytes.data()) % alignment != 0) weight = copy_of(*weight);
   kept_.push_back(weight);
   return {.fixed = const_cast<std::byte*>(weight->bytes.data()), .offset_bytes = offset};
 }
 
-Matrix Builder::matrix(const Value& value) {
-  Matrix result{PanelLayout(value.dtype, value.columns(), kernels().lanes), ref<const std::byte>(value)};
+Matrix Builder::matrix(const Value& value, bool pack_now) {
+  Matrix result{PanelLayout(value.dtype, value.columns(), kernels().lanes)};
   const PlanTensor& tensor = plan_.tensor(value);
   const bool is_whole_weight = tensor.storage == Storage::Constant && value.columns() == tensor.shape.columns() &&
                                value.rows() == tensor.shape.rows();
   if (is_whole_weight && result.layout.decoded_weights() == 0) {
     result.packed = runtime_.packed(tensor.weight);
+    if (pack_now && !result.packed->panels) result.packed->panels = pack(runtime_, *tensor.weight, result.layout);
   }
-  return result;
-}
-
-Matrix Builder::packed_matrix(const Value& value) {
-  Matrix result = matrix(value);
-  if (pack_weights_ && result.packed && !result.packed->panels) {
-    result.packed->panels = pack(runtime_, *plan_.tensor(value).weight, result.layout);
-  }
+  if (result.panels() == nullptr) result.rows = ref<const std::byte>(value);
+  kept_.push_back(tensor.weight);
   return result;
 }
 

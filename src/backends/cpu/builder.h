@@ -8,8 +8,8 @@
 #include "backends/cpu/memory.h"
 #include "backends/cpu/panels.h"
 #include "backends/cpu/pool.h"
-#include "dispatch/backend.h"
 #include "dispatch/scratch.h"
+#include "dispatch/segment.h"
 #include "dispatch/weight_cache.h"
 
 namespace temper::cpu {
@@ -26,8 +26,11 @@ struct Runtime {
   std::shared_ptr<const PackedWeight> packed(const Weight& weight) {
     return weights.get({weight}, 0, [] { return std::make_shared<PackedWeight>(); });
   }
+  // The weight itself, or a copy if none may stay in the file.
+  Weight in_file_order(const Weight& weight);
 
   const Kernels& kernels;
+  HostDevice::Weights holding = HostDevice::Weights::Repacked;
   Pool pool;
   Arena scratch;     // The plans' own.
   Arena staging;     // Passed between the stages of one operator.
@@ -35,6 +38,7 @@ struct Runtime {
   int64_t workspace_bytes = 0;
   WeightHeap heap;
   WeightCache<PackedWeight> weights;
+  WeightCache<HostTensor> copies;
 };
 
 // An address that may lie in an arena, and so is looked up during a run. Null for an absent operand.
@@ -64,8 +68,7 @@ class Builder {
   // `workspace` is the running thread's own, aligned to 256 bytes, and holds anything.
   using Task = std::function<void(int64_t task, std::byte* workspace)>;
 
-  // Without `pack_weights`, products read the file's own layout.
-  Builder(Runtime& runtime, const Plan& plan, bool pack_weights);
+  Builder(Runtime& runtime, const Plan& plan);
 
   const Kernels& kernels() const { return runtime_.kernels; }
 
@@ -75,9 +78,9 @@ class Builder {
     return {bytes.arena, bytes.fixed, bytes.offset_bytes};
   }
 
-  Matrix matrix(const Value& value);
+  Matrix matrix(const Value& value) { return matrix(value, runtime_.holding == HostDevice::Weights::Resident); }
   // The same, packed now if it is a weight that can be.
-  Matrix packed_matrix(const Value& value);
+  Matrix packed_matrix(const Value& value) { return matrix(value, runtime_.holding != HostDevice::Weights::InFile); }
 
   // Memory that lasts until the operator's last stage. An operator asks once.
   Ref<std::byte> staging(int64_t bytes);
@@ -91,11 +94,11 @@ class Builder {
   std::unique_ptr<Program> finish();
 
  private:
+  Matrix matrix(const Value& value, bool pack_now);
   Ref<std::byte> locate(const Value& value, size_t alignment);
 
   Runtime& runtime_;
   const Plan& plan_;
-  bool pack_weights_;
   ScratchLayout scratch_;
   int64_t staging_bytes_ = 0;
   int64_t workspace_bytes_ = 0;

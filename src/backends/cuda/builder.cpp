@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kWidestTokenBox = 128;  // Of the kernels that read whole boxes of rows faster than parts.
 
-using Work = std::vector<std::function<void(const Gpu&)>>;
+using Work = decltype(Phase::work);
 using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
 Graph capture(const Gpu& gpu, const Work& work) {
@@ -27,17 +27,23 @@ Graph capture(const Gpu& gpu, const Work& work) {
 
 class GraphProgram final : public Program {
  public:
-  GraphProgram(const Gpu& gpu, Work work, std::set<std::shared_ptr<const void>> kept)
-      : gpu_(gpu), work_(std::move(work)), kept_(std::move(kept)) {
-    cudaGraphExec_t graph = nullptr;
-    check(cudaGraphInstantiate(&graph, capture(gpu, work_).get()), "instantiate a graph");
-    graph_.reset(graph);
-    check(cudaGraphUpload(graph, gpu.stream()), "upload a graph");
+  GraphProgram(const Gpu& gpu, std::vector<Phase> phases, std::set<std::shared_ptr<const void>> kept, bool waits)
+      : gpu_(gpu), phases_(std::move(phases)), kept_(std::move(kept)), waits_(waits) {
+    for (const Phase& phase : phases_) {
+      cudaGraphExec_t graph = nullptr;
+      check(cudaGraphInstantiate(&graph, capture(gpu, phase.work).get()), "instantiate a graph");
+      graphs_.emplace_back(graph);
+      check(cudaGraphUpload(graph, gpu.stream()), "upload a graph");
+    }
   }
 
   void run() override {
     gpu_.make_current();
-    check(cudaGraphLaunch(graph_.get(), gpu_.stream()), "start a step");
+    for (size_t i = 0; i < phases_.size(); ++i) {
+      if (phases_[i].prelude) phases_[i].prelude();
+      check(cudaGraphLaunch(graphs_[i].get(), gpu_.stream()), "start a step");
+    }
+    if (waits_) gpu_.synchronize();
   }
 
   double timed_run() override {
@@ -46,14 +52,16 @@ class GraphProgram final : public Program {
 
  private:
   const Gpu& gpu_;
-  Work work_;
+  std::vector<Phase> phases_;
   std::set<std::shared_ptr<const void>> kept_;
-  Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph_;
+  bool waits_;
+  std::vector<Owned<cudaGraphExec_t, cudaGraphExecDestroy>> graphs_;
 };
 
 }  // namespace
 
-Builder::Builder(Resources& resources, const Plan& plan) : resources_(resources), plan_(plan), storage_(plan) {
+Builder::Builder(Resources& resources, const Plan& plan, const Segment* segment)
+    : resources_(resources), plan_(plan), segment_(segment), storage_(plan) {
   gpu().make_current();
   scratch_ = keep(resources.scratch.at_least(storage_.scratch_bytes()));
   for (const PlanTensor& tensor : plan.tensors()) kept_.insert({tensor.weight, tensor.buffer});
@@ -109,7 +117,13 @@ unsigned* Builder::counters(int64_t count) {
 }
 
 void Builder::enqueue(std::function<void(const Gpu&)> work) {
-  work_.push_back(std::move(work));
+  phases_.back().work.push_back(std::move(work));
+  open_chain_ = nullptr;
+  last_shared_bytes_ = 0;
+}
+
+void Builder::interrupt(std::function<void()> work) {
+  phases_.push_back({.prelude = std::move(work)});
   open_chain_ = nullptr;
   last_shared_bytes_ = 0;
 }
@@ -120,7 +134,8 @@ std::byte* Builder::keep(const std::shared_ptr<const DeviceBuffer>& buffer) {
 }
 
 std::unique_ptr<Program> Builder::finish() && {
-  return std::make_unique<GraphProgram>(gpu(), std::move(work_), std::move(kept_));
+  const bool has_transfers = segment_ != nullptr && !(segment_->received.empty() && segment_->sent.empty());
+  return std::make_unique<GraphProgram>(gpu(), std::move(phases_), std::move(kept_), has_transfers);
 }
 
 }  // namespace temper::cuda

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "backends/cuda/runtime/launch.h"
-#include "backends/cuda/runtime/memory.h"
+#include "backends/cuda/runtime/pinned.h"
 #include "backends/cuda/storage.h"
-#include "dispatch/backend.h"
 #include "dispatch/registry.h"
+#include "dispatch/segment.h"
 #include "dispatch/weight_cache.h"
 
 namespace temper::cuda {
@@ -19,25 +19,33 @@ class Chain;
 // What the programs of one device share.
 struct Resources {
   explicit Resources(const std::shared_ptr<const Gpu>& device)
-      : gpu(device), scratch(gpu), workspace(gpu), counters(gpu) {}
+      : gpu(device), scratch(gpu), workspace(gpu), counters(gpu), uploader(gpu) {}
 
   std::shared_ptr<const Gpu> gpu;
   SharedArena scratch;
   SharedArena workspace;
   SharedArena counters;
+  Uploader uploader;
   WeightCache<DeviceBuffer> weights;
 };
 
 // The orders in which constants are kept on the device.
-enum class WeightLayout { AsInFile, Tiles, InterleavedTiles, AdapterDown, Halves };
+enum class WeightLayout { AsInFile, Tiles, InterleavedTiles, AdapterDown, Halves, LargestScale };
+
+// A part of a program that is one graph.
+struct Phase {
+  std::function<void()> prelude;
+  std::vector<std::function<void(const Gpu&)>> work;
+};
 
 // Turns one plan into a CUDA graph. Launchers ask it for addresses, and record their kernels in order.
 class Builder {
  public:
-  Builder(Resources& resources, const Plan& plan);
+  Builder(Resources& resources, const Plan& plan, const Segment* segment = nullptr);
 
   const Gpu& gpu() const { return *resources_.gpu; }
   const std::shared_ptr<const Gpu>& shared_gpu() const { return resources_.gpu; }
+  Uploader& uploader() const { return resources_.uploader; }
   const Plan& plan() const { return plan_; }
   const StoragePlan& storage() const { return storage_; }
 
@@ -55,6 +63,11 @@ class Builder {
   const std::byte* packed(const std::vector<Weight>& sources, WeightLayout layout,
                           const std::function<std::shared_ptr<DeviceBuffer>()>& pack);
 
+  // Where each run fetches this weight from, if the device does not keep it.
+  HostDevice* lender_of(const Weight& weight) const {
+    return segment_ != nullptr && segment_->borrowed.contains(weight.get()) ? segment_->lender : nullptr;
+  }
+
   // Memory for the current operator alone.
   template <class T>
   T* workspace(int64_t count) {
@@ -71,6 +84,8 @@ class Builder {
   }
   // Any other work for gpu.stream(). It is called once, under capture, and kept as long as the program.
   void enqueue(std::function<void(const Gpu&)> work);
+  // Work for gpu.stream() that needs the host. The graph is broken here, and it is called in every run.
+  void interrupt(std::function<void()> work);
 
   // The latest launch, if it is a chain that more jobs may join. Any other work ends it.
   Chain*& open_chain() { return open_chain_; }
@@ -87,13 +102,14 @@ class Builder {
 
   Resources& resources_;
   const Plan& plan_;
+  const Segment* segment_;
   StoragePlan storage_;
   std::set<std::shared_ptr<const void>> kept_;
   std::byte* scratch_ = nullptr;
   int64_t workspace_used_ = 0;
   Chain* open_chain_ = nullptr;
   int last_shared_bytes_ = 0;
-  std::vector<std::function<void(const Gpu&)>> work_;
+  std::vector<Phase> phases_{1};
 };
 
 using Kernels = Registry<Builder>;

@@ -102,7 +102,8 @@ TEST_P(EachIsa, APromptRowOfAProductIgnoresNeighboursThreadsAndLayout) {
   constexpr int64_t kRows = 67;
   CpuBackend alone(options(1));
   CpuBackend packed(options(3));
-  CpuBackend unpacked(options(2), 0);
+  CpuBackend unpacked(options(2));
+  unpacked.hold_weights(HostDevice::Weights::InFile);
   const Floats x = random_floats(kRows * kInputs, 2);
   for (const DTypeInfo& type : all_dtypes()) {
     if (type.dtype == DType::I32) continue;
@@ -221,7 +222,8 @@ TEST_P(EachIsa, ATiedEmbeddingIsReadFromTheHeadsPanels) {
 TEST(CpuBackend, WeightsThatDoNotFitAreLeftInPlace) {
   HostTensor tensor = *random_weight(DType::Q4_0, {8, 32});
   tensor.release_pages = [](auto) { ADD_FAILURE() << "the weight was copied"; };
-  CpuBackend backend({}, std::ssize(tensor.bytes) - 1);
+  CpuBackend backend({});
+  backend.hold_weights(HostDevice::Weights::InFile);
   Bench bench(backend);
   bench.add_last(Linear{.x = bench.input(random_floats(32, 4), {1, 32}),
                         .projections = {{bench.plan.weight(std::make_shared<const HostTensor>(tensor))}}});

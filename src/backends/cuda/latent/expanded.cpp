@@ -15,7 +15,6 @@ namespace temper::cuda {
 namespace {
 
 constexpr int kKeySize = kExpandedSize + kSharedKeySize;
-constexpr int64_t kMaxExpandedBytes = 512 << 20;
 
 // The three operators from `first`.
 struct Absorbed {

@@ -11,6 +11,8 @@
 
 namespace temper::cuda {
 
+constexpr int64_t kMaxExpandedBytes = 512 << 20;
+
 // Whether `op`, which is one of the plan's, is the first of three that could be computed so.
 bool can_expand(const Plan& plan, const Op& op);
 

@@ -126,10 +126,10 @@ void DeviceBuffer::throw_out_of_memory(int64_t bytes) const {
 std::shared_ptr<DeviceBuffer> SharedArena::at_least(int64_t bytes) {
   std::shared_ptr<DeviceBuffer> block = current_.lock();
   if (!block || block->size() < bytes) {
-    // Doubling bounds what the outgrown blocks can hold in all.
-    block = DeviceBuffer::allocate(gpu_, std::max(bytes, block ? 2 * block->size() : 0));
-    current_ = block;
+    constexpr int64_t kAddresses = int64_t{1} << 36;
+    current_ = block = DeviceBuffer::reserve(gpu_, std::max(bytes, kAddresses));
   }
+  block->commit(bytes);
   return block;
 }
 

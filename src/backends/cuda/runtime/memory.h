@@ -33,8 +33,7 @@ class DeviceBuffer : public Buffer {
   int64_t size_;
 };
 
-// Memory that programs share because they never run at the same time. When one needs more it gets a larger block, and
-// the programs compiled before it keep the old one.
+// Memory that programs share because they never run at the same time. It grows in place, and goes with the last one.
 class SharedArena {
  public:
   explicit SharedArena(std::shared_ptr<const Gpu> gpu) : gpu_(std::move(gpu)) {}
