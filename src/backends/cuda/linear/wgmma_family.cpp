@@ -29,10 +29,14 @@ int64_t output_blocks(const PackedMatrix& weights, int64_t tokens, const Config&
 // follows x may stand in for them.
 int64_t mapped_rows(const Activations& x, int tokens, int box_tokens) {
   const auto start = reinterpret_cast<CUdeviceptr>(x.data);
-  CUdeviceptr base = 0;
+  const CUdeviceptr wanted_end = start + round_up(tokens, box_tokens) * 2 * x.row_stride;
+  CUdeviceptr base = start;
   size_t bytes = 0;
-  check(TEMPER_CUDA_DRIVER(cuMemGetAddressRange)(&base, &bytes, start), "find the end of an allocation");
-  const int64_t present = static_cast<int64_t>(base + bytes - start) / (2 * x.row_stride);
+  CUdeviceptr end = start;  // x lies in an arena, which is mapped piece by piece as it grows.
+  while (end < wanted_end && TEMPER_CUDA_DRIVER(cuMemGetAddressRange)(&base, &bytes, end) == CUDA_SUCCESS) {
+    end = base + bytes;
+  }
+  const int64_t present = static_cast<int64_t>(end - start) / (2 * x.row_stride);
   return std::clamp<int64_t>(present, tokens, round_up(tokens, box_tokens));
 }
 
