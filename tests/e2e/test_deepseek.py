@@ -1,5 +1,6 @@
 """DeepSeek's latent attention. transformers computes the expanded form, and Temper mostly the absorbed one."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -114,11 +115,15 @@ def test_gguf_matches_llama_cpp(keys, mix, logits, llama_logits, synth, tmp_path
     assert_rows_match(logits(path, TOKENS), llama_logits(path, TOKENS), *bound)
 
 
-@pytest.mark.parametrize("cache", ["f16", "q8_0"])
-def test_absorbed_and_expanded_forms_agree(cache, temper, device, synth_model, tmp_path):
+@pytest.mark.parametrize(("heads", "cache"), [(128, "f16"), (4, "q8_0")])
+def test_absorbed_and_expanded_forms_agree(heads, cache, temper, device, synth, tmp_path):
     if not device.startswith("cuda"):
         pytest.skip("only CUDA has the expanded form")
-    model, path = synth_model("tiny-deepseek2", "F32"), tmp_path / "logits.npy"
+    model, path = tmp_path / "model.gguf", tmp_path / "logits.npy"
+    shape = dataclasses.replace(synth.SHAPES["tiny-deepseek2"], heads=heads)
+    metadata = {"general.architecture": "deepseek2"} | synth.model_metadata(shape)
+    tensors = list(synth.model_tensors(shape, "F16", 1.0))
+    synth.write_gguf(model, metadata | synth.tokenizer_metadata(shape.vocab), tensors, seed=0)
     tokens = ",".join(str(i * 37 % 1000) for i in range(2048))
 
     def run(chunk):

@@ -276,7 +276,6 @@ void add_latent(Cases& cases) {
   add(cases, {.row_kind = RowKind::Decode, .shape = latent_shape(2), .sequences = {{2, 700}}, .scores = Scores::Equal});
   add(cases, {.shape = latent_shape(2, DType::Q4_0), .sequences = {{3, 100}}, .unused_pages = 1 << 16});
   add(cases, {.shape = latent_shape(128), .sequences = {{513, 513}}, .window = 2});  // Over 65,536 queries.
-  add(cases, {.shape = latent_shape(128), .sequences = {{2048, 2048}}, .window = 1});
 }
 
 void add_projected(Cases& cases) {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -60,10 +59,11 @@ void for_each_sequence_run(const Attention& op, const std::function<void(int64_t
   for (int64_t first = 0; first < sequences; first += kMaxGridZ) launch(first, std::min(kMaxGridZ, sequences - first));
 }
 
-// The fewer the KV heads, the more splits it takes to fill the GPU.
-SplitRule split_rule(const KvCache& cache) {
-  if (cache.is_latent()) return {.first_length_log2 = 1, .first_reach = 32};
-  return {.first_length_log2 = 2, .first_reach = cache.kv_heads() < 8 ? 128 : 64};
+// The fewer blocks that one row's heads make, the more splits it takes to fill the GPU.
+SplitRule split_rule(const Attention& op) {
+  constexpr SplitRule kCoarse{.first_length_log2 = 2, .first_reach = 64};
+  if (op.cache.is_latent()) return op.heads() > 64 ? kCoarse : SplitRule{.first_length_log2 = 1, .first_reach = 32};
+  return op.cache.kv_heads() >= 8 ? kCoarse : SplitRule{.first_length_log2 = 2, .first_reach = 128};
 }
 
 // A launch of the vector or the latent kernel. Both families start with the parameters split, queries and stages.
@@ -75,14 +75,21 @@ struct SplitLaunch {
         stages(config[2]),
         key_warps(split ? 4 : 1),
         warps(op.cache.is_latent() ? kLatentWarps : key_warps * queries / kQueryTile),
-        rule(split_rule(op.cache)),
+        rule(split_rule(op)),
         splits(split ? rule.split_of(static_cast<int>(page_count(op)) - 1) + 1 : 1) {}
 
   int64_t query_blocks() const { return ceil_div(sequence_queries(op), queries); }
   int64_t parts() const { return splits > 1 ? op.queries.rows() * op.heads() * splits : 0; }
   int64_t partial_bytes() const { return parts() * op.cache.value_dim() * 4; }
-  // The last block to finish merges one group of splits, but a latent's results are too many even for that.
-  bool needs_merge_launch() const { return splits > (op.cache.is_latent() ? 1 : kGroupSplits); }
+
+  // The last block to finish can merge one group of splits, in rounds that each wait for memory. A launch that merges
+  // all at once costs about four such rounds.
+  bool needs_merge_launch() const {
+    if (splits == 1) return false;
+    if (splits > kGroupSplits || op.cache.is_latent()) return true;
+    const int64_t pieces = std::min<int64_t>(queries, sequence_queries(op)) * padded_sizes(op.cache).value / 4;
+    return ceil_div(pieces, warps * kWarpLanes) * ceil_div(splits, kGroupSplits / 2) > 4;
+  }
 
   // The results take the place of the queries and the ring.
   int shared_bytes() const {
@@ -115,14 +122,12 @@ struct SplitLaunch {
     const double longest =
         split ? std::min<double>(pages, rule.first_page(splits) - rule.first_page(splits - 1)) : pages;
     const double walk = std::max((pages * page + splits * pace.start) / pace.resident, pages * pace.page_work);
-    // A launch that starts early fills the first multiprocessors to come free, and so crowds its longest splits.
-    const double crowd = std::min<double>(pace.resident, std::ceil(2 * walks * splits / gpu.multiprocessors));
-    const double work =
-        std::max(pace.start + longest * std::max(page, crowd * pace.page_work), walks * walk / gpu.multiprocessors);
+    const double work = std::max(pace.start + longest * page, walks * walk / gpu.multiprocessors);
     const double memory =
         std::max(op.cost().bytes / 0.9, walks * pages * stage_bytes(op.cache) / 1.3) / gpu.bytes_per_us;
     const double merge = splits > 1 ? 2 + 2 * static_cast<double>(partial_bytes()) / gpu.bytes_per_us : 0;
-    return std::max(work, memory) + 0.1 * work + merge + shared_bytes() / 200e3;
+    // Shared memory that it leaves lets the launches on either side overlap it.
+    return std::max(work, memory) + 0.2 * work + merge + shared_bytes() / 22e3;
   }
 
   // Calls launch(grid, params) for each run of sequences.
@@ -133,6 +138,7 @@ struct SplitLaunch {
                        .staging = staging_of(builder, op.cache, warps),
                        .rule = rule,
                        .splits = splits};
+    params.staging.is_read_once = query_blocks() == 1 && splits > kGroupSplits;
     if (splits > 1) {
       params.partial_values = builder.workspace<float>(parts() * op.cache.value_dim());
       params.partial_stats = builder.workspace<float2>(parts());
@@ -173,7 +179,7 @@ double vector_estimate(const Gpu& gpu, const Op& op, const Config& config) {
   const HeadSizes padded = padded_sizes(launch.op.cache);
   const int by_registers = (padded.value > 128 ? 8 : 16) / launch.warps;
   const int by_memory = (gpu.shared_bytes + 1024) / (launch.shared_bytes() + 2 * kStaticSharedBytes);
-  const double step = (padded.key + padded.value) / 256.0 * (is_float(launch.op.cache.keys.dtype) ? 0.25 : 0.45);
+  const double step = (padded.key + padded.value) / 256.0 * (is_float(launch.op.cache.keys.dtype) ? 0.2 : 0.3);
   const double steps = 4.0 / launch.key_warps;
   return launch.estimate(gpu, {.resident = std::clamp(by_memory, 1, by_registers),
                                .start = 4,
@@ -205,8 +211,8 @@ bool latent_legal(const Gpu& gpu, const Op& op, const Config& config) {
 
 double latent_estimate(const Gpu& gpu, const Op& op, const Config& config) {
   const SplitLaunch launch(op.as<Attention>(), config);
-  const double page = 1.2 + 0.02 * launch.queries;
-  return launch.estimate(gpu, {.resident = 1, .start = 2.5 + 0.04 * launch.queries, .page = page, .page_work = page});
+  const double page = 1.3 + 0.015 * launch.queries;
+  return launch.estimate(gpu, {.resident = 1, .start = 4 + 0.08 * launch.queries, .page = page, .page_work = page});
 }
 
 void latent_record(Builder& builder, const Op& op, const Config& config) {
@@ -255,7 +261,7 @@ std::vector<std::pair<KernelFamily, Kernels::Launcher>> families(const Gpu& gpu)
   const auto family = [&](std::string_view name, std::vector<Parameter> parameters, auto legal, auto estimate) {
     return KernelFamily{.op = Attention::kName,
                         .name = name,
-                        .version = 3,
+                        .version = 4,
                         .parameters = std::move(parameters),
                         .legal = std::bind_front(legal, std::cref(gpu)),
                         .estimate = std::bind_front(estimate, std::cref(gpu))};

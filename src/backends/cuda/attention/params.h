@@ -137,8 +137,9 @@ struct Staging {
   Run runs[8];
   int run_count;
   int stage_bytes;
-  int values_at;  // In the stage.
-  bool has_gaps;  // Heads are padded, so some bytes of a stage are never written.
+  int values_at;      // In the stage.
+  bool is_read_once;  // So the pages should leave L2 first, and not push partial results out.
+  bool has_gaps;      // Heads are padded, so some bytes of a stage are never written.
 };
 
 // Grid: KV heads times blocks of queries, by splits, by sequences.

@@ -63,21 +63,23 @@ struct QuerySet {
   bool is_causal;
 };
 
-// The whole block fills tiles with `count` queries from `first`, a power of two. A barrier must follow.
-template <int kQueries, int kSize>
+// The whole block fills tiles with `count` queries from `first`, a power of two, and calls `meanwhile` once it
+// has asked for them. A barrier must follow.
+template <int kQueries, int kSize, class Meanwhile>
 TEMPER_DEVICE_INLINE void stage_queries(QueryPlanes<kQueries, kSize>* tiles, const AttentionParams& p,
-                                        const QuerySet& set, int first, int count) {
+                                        const QuerySet& set, int first, int count, Meanwhile meanwhile) {
   const int query = threadIdx.x / 2 & (count - 1);  // Two threads share a sector of 32 bytes.
   const int pairs_at_once = blockDim.x / 2 / count;
   const int own_pair = threadIdx.x / 2 / count;
   const half* source = element<half>(p.queries, set.row(first + query), set.head(first + query) * p.keys.head_size);
-  if (own_pair >= pairs_at_once) return;
+  const int first_plane = own_pair < pairs_at_once ? 2 * own_pair + threadIdx.x % 2 : kSize / 8;
 #pragma unroll 1
-  for (int plane = 2 * own_pair + threadIdx.x % 2; plane < kSize / 8; plane += 2 * pairs_at_once) {
+  for (int plane = first_plane; plane < kSize / 8; plane += 2 * pairs_at_once) {
     const bool present = 8 * plane < p.keys.head_size;
     copy_16(&tiles[query / kQueries].rows[plane][query % kQueries], source + (present ? 8 * plane : 0), present);
   }
   commit_copies();
+  meanwhile();
   wait_for_copies<0>();
   fence_shared_for_async();
 }

@@ -150,8 +150,7 @@ __global__ void __maxnreg__(kValueSize > 128 ? 255 : 128)
   } else {
     stream.prefetch();
     wait_for_inputs();
-    stream.start();
-    stage_queries(tiles, p, walk.set, walk.first_query, tile_count * kQueryTile);
+    stage_queries(tiles, p, walk.set, walk.first_query, tile_count * kQueryTile, [&] { stream.start(); });
   }
   __syncthreads();
 

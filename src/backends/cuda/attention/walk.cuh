@@ -148,7 +148,9 @@ class PageStream {
 #pragma unroll 1
     for (int i = warp; i < staging_.run_count; i += blockDim.x / kWarpLanes) {
       const Staging::Run& run = staging_.runs[i];
-      warp_copy<Reuse::Likely>(stage_at(stage) + run.target, source(run, slab_id), run.bytes, filled(stage));
+      std::byte* target = stage_at(stage) + run.target;
+      staging_.is_read_once ? warp_copy<Reuse::Never>(target, source(run, slab_id), run.bytes, filled(stage))
+                            : warp_copy<Reuse::Likely>(target, source(run, slab_id), run.bytes, filled(stage));
     }
     if (requested_ % kWarpLanes == 0) load_slab_ids(requested_);
   }

@@ -42,7 +42,7 @@ class FlashBlock {
     }
     fence_shared_for_async();
     wait_for_inputs();
-    if constexpr (!kHoldsQueries) stage_queries(query_tiles(), p, set, first_query, kFlashQueries);
+    if constexpr (!kHoldsQueries) stage_queries(query_tiles(), p, set, first_query, kFlashQueries, [] {});
     __syncthreads();
   }
 
@@ -59,17 +59,31 @@ class FlashBlock {
       const int begin = first == first_page_ ? kPages : 0;
       const int end = first < end_page_ ? 2 * kPages : kPages;
       const auto slabs = [&](int i) -> const Slabs& { return i < kPages ? p_.values : p_.keys; };
-      const auto source = [&](int i) { return slabs(i).at(__shfl_sync(kAllLanes, id, i), set_.kv_head); };
       Stage& stage = stages_[cursor.stage];
-      prefetch(slabs(begin), source(begin));
+      Barrier& filled = filled_[cursor.stage];
+      const auto target = [&](int i) { return i < kPages ? stage.values[i] : stage.keys[i - kPages]; };
       drained_[cursor.stage].wait(cursor.parity ^ 1);
-#pragma unroll 1
-      for (int i = begin; i < end; ++i) {
-        if (i + 1 < end) prefetch(slabs(i + 1), source(i + 1));
-        const int live = set_.sequence.kv_length - __shfl_sync(kAllLanes, own_page(first), i) * kSlabPositions;
-        bring(slabs(i), source(i), live, i < kPages ? stage.values[i] : stage.keys[i - kPages], filled_[cursor.stage]);
+
+      const int own = lane_index();
+      const int own_live = set_.sequence.kv_length - own_page(first) * kSlabPositions;
+      const bool is_wanted = own >= begin && own < end;
+      const bool is_ready = slabs(own).dtype == DType::F16 && own_live >= kSlabPositions;
+      if (is_wanted && is_ready && threadIdx.x % kWarpgroupThreads < kWarpLanes) {
+        filled.expect(slabs(own).slab_bytes);
+        copy_bulk(target(own), slabs(own).at(id, set_.kv_head), slabs(own).slab_bytes, filled);
       }
-      filled_[cursor.stage].arrive();
+      if (unsigned rest = __ballot_sync(kAllLanes, is_wanted && !is_ready); rest != 0) {
+        const auto source = [&](int i) { return slabs(i).at(__shfl_sync(kAllLanes, id, i), set_.kv_head); };
+#pragma unroll 1
+        while (rest != 0) {
+          const int i = __ffs(rest) - 1;
+          rest &= rest - 1;
+          if (rest != 0) prefetch(slabs(__ffs(rest) - 1), source(__ffs(rest) - 1));
+          decode(slabs(i), source(i), __shfl_sync(kAllLanes, own_live, i), target(i));
+        }
+        fence_shared_for_async();
+      }
+      filled.arrive();
       cursor.advance(p_.stages);
     }
   }
@@ -181,23 +195,14 @@ class FlashBlock {
 
   // The producer has too few registers to keep many loads in flight, so it asks L1 for the next slab that it decodes.
   static TEMPER_DEVICE_INLINE void prefetch(const Slabs& slabs, const std::byte* source) {
-    if (slabs.dtype == DType::F16) return;
 #pragma unroll 1
     for (int at = threadIdx.x % kWarpgroupThreads * 32; at < slabs.slab_bytes; at += kWarpgroupThreads * 32)
       prefetch_to_l1(source + at);
   }
 
-  // The whole producer warpgroup brings one slab, of which `live` positions are written.
-  static TEMPER_DEVICE_INLINE void bring(const Slabs& slabs, const std::byte* source, int live, Plane* target,
-                                         Barrier& filled) {
+  // The whole producer warpgroup decodes one slab, of which `live` positions are written.
+  static TEMPER_DEVICE_INLINE void decode(const Slabs& slabs, const std::byte* source, int live, Plane* target) {
     const int thread = threadIdx.x % kWarpgroupThreads;
-    if (slabs.dtype == DType::F16 && live >= kSlabPositions) {
-      if (thread == 0) {
-        filled.expect(slabs.slab_bytes);
-        copy_bulk(target, source, slabs.slab_bytes, filled);
-      }
-      return;
-    }
     const int position = thread % kSlabPositions;
     visit_cache_type(slabs.dtype, [&](auto type) {
       const SlabReader<type()> reader(source, slabs.head_size);
@@ -209,7 +214,6 @@ class FlashBlock {
         for (int j = 0; j < 4; ++j) target[4 * block + j][position] = rows[j];
       }
     });
-    fence_shared_for_async();
   }
 
   const AttentionParams& p_;

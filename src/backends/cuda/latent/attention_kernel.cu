@@ -141,7 +141,7 @@ class LatentBlock {
         score(SlabReader<type()>(slab, kEntrySize), queries, scores[0]);
       }
     });
-    if (__syncthreads_or(soften(scores[0], page_start))) rescale();
+    soften(scores[0], page_start);
     if (is_direct && page_start + kSlabPositions - 1 <= latest_) {
       if constexpr (kWgmma)
         weights.template add_from_shared<4>(values_, {slab + 32 * warpgroup * kPlaneBytes, 128, 4 * kPlaneBytes});
@@ -205,44 +205,52 @@ class LatentBlock {
         });
   }
 
-  // Leaves the page's weights and the queries' factors in shared memory. Returns whether one of its pivots moved. As in
-  // OnlineSoftmax, a page that is all masked changes nothing by one bit.
-  TEMPER_DEVICE_INLINE bool soften(float (&scores)[2 * kOwnQueries], int page_start) {
+  // Leaves the page's weights in shared memory. They are tried against the present pivots, which seldom have to move.
+  // As in OnlineSoftmax, a page that is all masked changes nothing by one bit.
+  TEMPER_DEVICE_INLINE void soften(float (&scores)[2 * kOwnQueries], int page_start) {
     const auto query_of = [&](int i) { return walk_.first_query + score_query(own_query(i)); };
     prepare_scores(
         scores, p_, walk_.set, page_start + kSlabPositions - 1 > earliest_ || latest_ - page_start >= p_.window,
         [&](int i) { return page_start + score_key(i / 2 % 2); }, query_of,
         [&](int i) { return walk_.set.position(query_of(i)); });
+    float weights[2 * kOwnQueries];
+#pragma unroll 1
+    for (;;) {
+      bool is_outgrown = false;
+#pragma unroll
+      for (int i = 0; i < 2 * kOwnQueries; ++i) {
+        const float pivot = pivots_[own_query(i)];
+        is_outgrown |= outgrows(scores[i] * p_.log2_scale, pivot);
+        weights[i] = power_of_two(fmaf(scores[i], p_.log2_scale, -finite_pivot(pivot)));
+      }
+#pragma unroll
+      for (int i = 0; i < 2 * kOwnQueries; i += 2) {
+        uint4& row = shared().weights[first_score_query() / 8 + i / 4][score_key(i / 2 % 2)];
+        reinterpret_cast<half2*>(&row)[quad_lane()] = __floats2half2_rn(weights[i], weights[i + 1]);
+      }
+      fence_shared_for_async();
+      if (__syncthreads_or(is_outgrown) == 0) break;
+      move_pivots(scores);
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * kOwnQueries; ++i) sums_[own_query(i)] += weights[i];
+  }
+
+  TEMPER_DEVICE_INLINE void move_pivots(const float (&scores)[2 * kOwnQueries]) {
 #pragma unroll
     for (int q = 0; q < kOwnQueries; ++q) {
       const float largest = fmaxf(scores[score_index(q, 0)], scores[score_index(q, 1)]);
       shared().largest[score_query(q)][quarter()] = column_reduce(largest, Max{}) * p_.log2_scale;
     }
     __syncthreads();
-
-    bool moved = false;
 #pragma unroll
     for (int q = 0; q < kOwnQueries; ++q) {
       const float4 largest = *reinterpret_cast<const float4*>(shared().largest[score_query(q)]);
       const float factor = follow(pivots_[q], fmaxf(fmaxf(largest.x, largest.y), fmaxf(largest.z, largest.w)));
       shared().factors[score_query(q)] = factor;
-      moved |= factor != 1;
-      float& first = scores[score_index(q, 0)];
-      float& second = scores[score_index(q, 1)];
-      first = power_of_two(fmaf(first, p_.log2_scale, -finite_pivot(pivots_[q])));
-      second = power_of_two(fmaf(second, p_.log2_scale, -finite_pivot(pivots_[q])));
-      sums_[q] = fmaf(sums_[q], factor, first + second);
+      sums_[q] *= factor;
     }
-#pragma unroll
-    for (int i = 0; i < 2 * kOwnQueries; i += 2) {
-      uint4& row = shared().weights[first_score_query() / 8 + i / 4][score_key(i / 2 % 2)];
-      reinterpret_cast<half2*>(&row)[quad_lane()] = __floats2half2_rn(scores[i], scores[i + 1]);
-    }
-    fence_shared_for_async();
-    return moved;
-  }
-
-  TEMPER_DEVICE_INLINE void rescale() {
+    __syncthreads();
 #pragma unroll
     for (int first = 0; first < kQueries; first += 8) {
       const float2 factors = reinterpret_cast<const float2*>(shared().factors + first)[quad_lane()];
@@ -289,8 +297,8 @@ __global__ void __launch_bounds__(kLatentWarps* kWarpLanes, 1)
     PageStream stream(params, walk, dynamic_shared_memory() + sizeof(LatentShared<kQueries>));
     stream.prefetch();
     wait_for_inputs();
-    stream.start();
-    stage_queries(&block.shared().queries, params.attention, walk.set, walk.first_query, kQueries);
+    stage_queries(&block.shared().queries, params.attention, walk.set, walk.first_query, kQueries,
+                  [&] { stream.start(); });
     __syncthreads();
 #pragma unroll 1
     for (int page = walk.first_page; page < walk.end_page; ++page) {
