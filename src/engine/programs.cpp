@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "models/mtp.h"
 #include "ops/gather.h"
+#include "ops/latent_forms.h"
 #include "ops/sample.h"
 
 namespace temper {
@@ -162,7 +163,7 @@ Cost Programs::cost(const PlanShape& shape) const {
       }
     }
     total.bytes += std::max(own.bytes, 0.0);
-    total.flops += own.flops;
+    total.flops += own.flops - flops_saved_by_expanding(plan, op);
   }
   return total;
 }
