@@ -87,7 +87,9 @@ void run_draft_bench(GeneratorFlags flags, DraftBench bench) {
   const bool needs_tokens = bench.prompt_path || flags.draft_model.given();
   const LoadedModels loaded = flags.load(needs_tokens ? WithTokenizer::Yes : WithTokenizer::No);
   const std::vector<Token> text = read_text(bench, loaded.target.checkpoint);
-  if (std::ranges::max(bench.tasks, {}, &BenchTask::depth).depth > std::ssize(text)) {
+  if (text.empty()) {
+    log_info("with no -f the prompts are random tokens, so how many drafts are kept means little");
+  } else if (std::ranges::max(bench.tasks, {}, &BenchTask::depth).depth > std::ssize(text)) {
     log_info("the prompt has {} tokens of text; random ones fill the rest of each context", text.size());
   }
 
