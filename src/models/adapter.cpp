@@ -127,8 +127,8 @@ void check_adapter(const Adapter& adapter, const Checkpoint& base) {
 void Adapter::reorder(const Checkpoint& base, bool as_folder) {
   if (from_folder == as_folder) return;
   for (auto& [name, factors] : matrices) {
-    const Order rows = gguf_row_order(base, name, factors.up->shape);
-    const Order columns = gguf_column_order(base, name, factors.down->shape);
+    const Permutation rows = gguf_row_order(base, name, factors.up->shape);
+    const Permutation columns = gguf_column_order(base, name, factors.down->shape);
     factors.up = reordered(factors.up, as_folder ? inverse(rows) : rows, {});
     factors.down = reordered(factors.down, {}, as_folder ? inverse(columns) : columns);
   }

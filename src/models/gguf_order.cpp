@@ -17,7 +17,7 @@ int64_t size_of(const Checkpoint& checkpoint, std::string_view key) {
 
 int64_t rows_of(const Shape& shape) { return shape.rank() > 0 && shape.elements() > 0 ? shape[0] : 0; }
 
-Order adjacent_pairs(const Checkpoint& checkpoint, std::string_view name, const Shape& shape) {
+Permutation adjacent_pairs(const Checkpoint& checkpoint, std::string_view name, const Shape& shape) {
   if (architecture_of(checkpoint).gguf_pairing == RopePairing::Halves) return {};
   int64_t head_dim = size_of(checkpoint, "attention.key_length");
   if (head_dim == 0) {
@@ -27,7 +27,7 @@ Order adjacent_pairs(const Checkpoint& checkpoint, std::string_view name, const 
   const int64_t rows = rows_of(shape);
   require(rows > 0 && head_dim > 0 && head_dim % 2 == 0 && rows % head_dim == 0,
           "tensor {} has shape {}, which is not heads of {}", quote(name), shape.str(), head_dim);
-  Order order(rows);
+  Permutation order(rows);
   for (int64_t row = 0; row < rows; ++row) {
     const int64_t element = row % head_dim;
     order[row] = row - element + element / 2 + element % 2 * (head_dim / 2);
@@ -36,14 +36,14 @@ Order adjacent_pairs(const Checkpoint& checkpoint, std::string_view name, const 
 }
 
 // Of `count` rows or columns that end in the value heads: a number of each, or else all of its values.
-Order dealt_value_heads(const Checkpoint& checkpoint, std::string_view name, int64_t count, bool one_a_head) {
+Permutation dealt_value_heads(const Checkpoint& checkpoint, std::string_view name, int64_t count, bool one_a_head) {
   const int64_t key_heads = size_of(checkpoint, "ssm.group_count");
   const int64_t heads = size_of(checkpoint, "ssm.time_step_rank");
   if (key_heads <= 0 || heads <= key_heads) return {};
   const int64_t head_size = one_a_head ? 1 : size_of(checkpoint, "ssm.inner_size") / heads;
   require(heads % key_heads == 0 && head_size > 0 && head_size <= count / heads,
           "tensor {} does not hold {} value heads for {} key heads", quote(name), heads, key_heads);
-  Order order(count);
+  Permutation order(count);
   std::iota(order.begin(), order.end(), 0);
   const int64_t first = count - heads * head_size;
   for (int64_t head = 0; head < heads; ++head) {
@@ -56,7 +56,7 @@ Order dealt_value_heads(const Checkpoint& checkpoint, std::string_view name, int
 
 }  // namespace
 
-Order gguf_row_order(const Checkpoint& checkpoint, std::string_view name, const Shape& shape) {
+Permutation gguf_row_order(const Checkpoint& checkpoint, std::string_view name, const Shape& shape) {
   if (has(name, ".attn_q.") || has(name, ".attn_k.")) return adjacent_pairs(checkpoint, name, shape);
   const bool one_a_head = has(name, ".ssm_a") || has(name, ".ssm_beta.") || has(name, ".ssm_dt.");  // With ssm_alpha.
   if (one_a_head || has(name, ".attn_qkv.") || has(name, ".attn_gate.") || has(name, ".ssm_conv1d.")) {
@@ -65,17 +65,18 @@ Order gguf_row_order(const Checkpoint& checkpoint, std::string_view name, const 
   return {};
 }
 
-Order gguf_column_order(const Checkpoint& checkpoint, std::string_view name, const Shape& shape) {
-  return name.ends_with(".ssm_out.weight") ? dealt_value_heads(checkpoint, name, shape.columns(), false) : Order{};
+Permutation gguf_column_order(const Checkpoint& checkpoint, std::string_view name, const Shape& shape) {
+  return name.ends_with(".ssm_out.weight") ? dealt_value_heads(checkpoint, name, shape.columns(), false)
+                                           : Permutation{};
 }
 
-Order inverse(const Order& order) {
-  Order undone(order.size());
+Permutation inverse(const Permutation& order) {
+  Permutation undone(order.size());
   for (int64_t i = 0; i < std::ssize(order); ++i) undone[order[i]] = i;
   return undone;
 }
 
-Weight reordered(const Weight& tensor, const Order& rows, const Order& columns) {
+Weight reordered(const Weight& tensor, const Permutation& rows, const Permutation& columns) {
   if (rows.empty() && columns.empty()) return tensor;
   if (!columns.empty() && is_quantized(tensor->dtype)) {
     return reordered(make_weight(tensor->name, tensor->shape, floats_of(*tensor)), rows, columns);

@@ -12,15 +12,15 @@
 namespace temper {
 
 // For each row or column in a GGUF file, the one that it is in a folder. Empty where the two orders are the same.
-using Order = std::vector<int64_t>;
+using Permutation = std::vector<int64_t>;
 
 // Of the model's tensor `name`, of this shape. A vector has rows of one element.
-Order gguf_row_order(const Checkpoint& checkpoint, std::string_view name, const Shape& shape);
-Order gguf_column_order(const Checkpoint& checkpoint, std::string_view name, const Shape& shape);
+Permutation gguf_row_order(const Checkpoint& checkpoint, std::string_view name, const Shape& shape);
+Permutation gguf_column_order(const Checkpoint& checkpoint, std::string_view name, const Shape& shape);
 
-Order inverse(const Order& order);
+Permutation inverse(const Permutation& order);
 // The tensor itself if both orders are empty, or else a copy whose row i is its row rows[i], and likewise for columns.
-Weight reordered(const Weight& tensor, const Order& rows, const Order& columns);
+Weight reordered(const Weight& tensor, const Permutation& rows, const Permutation& columns);
 
 // One of the checkpoint's tensors as a GGUF file holds it.
 Weight in_gguf_order(const Checkpoint& checkpoint, const Weight& tensor);

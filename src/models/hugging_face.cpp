@@ -78,8 +78,9 @@ std::string with_mtp_as_layers(std::string_view name, FolderConfig& config) {
   if (!name.starts_with("mtp.")) return std::string(name);
   uint8_t layer = 0;
   if (name.starts_with(kMtpLayers)) {
-    name = {std::from_chars(name.data() + kMtpLayers.size(), name.end(), layer).ptr, name.end()};
-    name.remove_prefix(name.starts_with('.') ? 1 : 0);
+    name.remove_prefix(kMtpLayers.size());
+    std::from_chars(name.data(), name.data() + name.size(), layer);
+    name.remove_prefix(name.find('.') + 1);
   }
   config.mtp_layers = std::max<int64_t>(config.mtp_layers, layer + 1);
   return fmt::format("{}{}.{}", kLayers, config.size("num_hidden_layers") + layer, name);

@@ -28,9 +28,9 @@ CONFIGS = {
     },
     "odd": {
         "model_type": "qwen3_5_text", "intermediate_size": 64, "head_dim": 64, "linear_key_head_dim": 16,
-        "linear_value_head_dim": 48, "linear_conv_kernel_dim": 2, "linear_num_value_heads": 2, "tie_word_embeddings": True,
-        "layer_types": ["full_attention", "linear_attention", "full_attention", "linear_attention"],
-        "rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.5, "mrope_section": [6, 5, 5]},
+        "linear_value_head_dim": 48, "linear_conv_kernel_dim": 2, "linear_num_value_heads": 2,
+        "tie_word_embeddings": True, "layer_types": ["full_attention", "linear_attention"] * 2,
+        "rope_parameters": {"rope_theta": 1e7, "partial_rotary_factor": 0.5, "mrope_section": [6, 5, 5]},
     },
 }  # fmt: skip
 PUBLISHED = ["dense", "experts"]
@@ -44,12 +44,17 @@ def inference_on_one_thread():
 
 
 def random_model(seed, **options):
+    """Each branch is half as strong as the embedding. Were it stronger, the norms of small heads would magnify a GPU's
+    f16 roundings past the tolerance, in `transformers` just as in Temper."""
     config = transformers.AutoConfig.for_model(**copy.deepcopy(COMMON | options))
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
     torch.manual_seed(seed)
     for key, weight in model.named_parameters():
         mean = 1.0 if "linear_attn.norm" in key else -2.0 if "A_log" in key else 0.0
         weight.normal_(mean, weight.shape[-1] ** -0.5 if weight.dim() > 1 else 0.2 if "norm" in key else 1.0)
+        if any(name in key for name in ("out_proj", "o_proj", "down_proj")):
+            weight.mul_(0.5)
+    model.model.embed_tokens.weight.normal_()
     return model.eval()
 
 
@@ -120,7 +125,9 @@ def fuse_experts(tensors):
     for tensor in tensors:
         if "ffn_gate_exps" in tensor.name:
             width, hidden, experts = tensor.dims
-            yield dataclasses.replace(tensor, name=tensor.name.replace("gate", "gate_up"), dims=(width, 2 * hidden, experts))
+            yield dataclasses.replace(
+                tensor, name=tensor.name.replace("gate", "gate_up"), dims=(width, 2 * hidden, experts)
+            )
         elif "ffn_up_exps" not in tensor.name:
             yield tensor
 
@@ -136,7 +143,9 @@ def fuse_experts(tensors):
 )
 def test_gguf_matches_llama_cpp(name, mix, change, logits, llama_logits, synth, tmp_path):
     shape = synth.SHAPES[name]
-    metadata = {"general.architecture": shape.arch} | synth.model_metadata(shape) | synth.tokenizer_metadata(shape.vocab)
+    metadata = (
+        {"general.architecture": shape.arch} | synth.model_metadata(shape) | synth.tokenizer_metadata(shape.vocab)
+    )
     path = tmp_path / "model.gguf"
     synth.write_gguf(path, metadata, list(change(synth.model_tensors(shape, mix, 1.0))), seed=0)
     bound = (FLOAT_TOLERANCE, 0.98) if mix == "F32" else (QUANTIZED_TOLERANCE, 0.9)
@@ -158,20 +167,28 @@ def test_mtp_head_matches_the_reference(name, hybrids, logits):
 
 def test_a_model_without_an_mtp_head_says_so(hybrids, temper, synth_model, tmp_path):
     for path in (hybrids["dense"].saved, synth_model("tiny-llama")):
-        assert "has no MTP head" in temper.error("logits", "-m", path, "--tokens", "1,2", "--mtp", 1, "-o", tmp_path / "o")
+        assert "has no MTP head" in temper.error(
+            "logits", "-m", path, "--tokens", "1,2", "--mtp", 1, "-o", tmp_path / "o"
+        )
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_adapter_matches_peft_in_every_form(name, hybrids, temper, logits, tmp_path):
     hybrid = hybrids[name]
-    linear = {key.split(".")[-1] for key, module in hybrid.model.model.named_modules() if type(module) is torch.nn.Linear}
+    linear = {
+        key.split(".")[-1] for key, module in hybrid.model.model.named_modules() if type(module) is torch.nn.Linear
+    }
     folder, converted = tmp_path / "adapter", tmp_path / "adapter.gguf"
     modules = rf".*(attn|mlp|shared_expert)\.({'|'.join(linear)})"
-    adapted = adapt(copy.deepcopy(hybrid.model), folder, r=4, lora_alpha=8, target_modules=modules)
+    adapted = adapt(copy.deepcopy(hybrid.model), folder, strength=0.2, r=4, lora_alpha=8, target_modules=modules)
     expected = adapted(torch.tensor([TOKENS])).logits[0].numpy()
     assert np.linalg.norm(logits(hybrid.gguf, TOKENS) - expected) > 0.2 * np.linalg.norm(expected)
     temper("convert", folder, converted, "--base", hybrid.gguf, "--type", "F32")
-    for path, adapter, flags in [(hybrid.saved, folder, []), (hybrid.gguf, folder, ["--decode"]), (hybrid.saved, converted, [])]:
+    for path, adapter, flags in [
+        (hybrid.saved, folder, []),
+        (hybrid.gguf, folder, ["--decode"]),
+        (hybrid.saved, converted, []),
+    ]:
         assert_rows_match(logits(path, TOKENS, "--lora", adapter, *flags), expected, FLOAT_TOLERANCE)
 
 
