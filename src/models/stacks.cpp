@@ -37,6 +37,7 @@ std::string piece_name(std::string_view stack, int64_t index) { return fmt::form
 std::vector<Weight> slice_experts(const HostTensor& tensor, std::string_view name, int64_t part, int64_t parts) {
   const int64_t height = tensor.shape[1] / parts;
   std::vector<Weight> pieces;
+  pieces.reserve(tensor.shape[0]);
   for (int64_t expert = 0; expert < tensor.shape[0]; ++expert) {
     pieces.push_back(view_of_rows(tensor, piece_name(name, expert), (expert * parts + part) * height, height));
   }
