@@ -184,7 +184,7 @@ TEST(Constraint, AllowsJustTheTokensThatKeepToTheGrammar) {
   const auto grammar = compiled(R"({"properties": {"a": {"maxLength": 23}, "b": {}}, "required": ["a", "b"]})");
   Constraint constraint(grammar, trie);
   Automaton plain(*grammar);
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   std::vector<Token> reply;
   for (int step = 0; step < 600; ++step) {
     std::string text;

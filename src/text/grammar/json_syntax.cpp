@@ -32,8 +32,8 @@ Node magnitudes_of_length(Grammar& grammar, bool integer, int length, const Boun
     std::array<std::array<Node, 2>, 2> here{};
     for (int on_low = 0; on_low <= (low != nullptr); ++on_low) {
       for (int on_high = 0; on_high <= (high != nullptr); ++on_high) {
-        const int first = on_low ? digit(low_digits, at) : at == 0 && length > 1 ? '1' : '0';
-        const int last = on_high ? digit(high_digits, at) : '9';
+        const char first = on_low ? digit(low_digits, at) : at == 0 && length > 1 ? '1' : '0';
+        const char last = on_high ? digit(high_digits, at) : '9';
         Node entry = grammar.bytes(first + 1, last - 1, after[0][0]);
         if (first <= last)
           entry = grammar.either(entry, grammar.bytes(first, first, after[on_low][on_high && first == last]));
