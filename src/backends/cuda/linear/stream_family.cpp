@@ -101,7 +101,8 @@ double estimate(const Gpu& gpu, const Op& op, const Config& config) {
   const double rate = std::min(0.9, ring_bytes / (5.0 * layout.needs.stage_bytes)) * gpu.bytes_per_us;
   const double stall_us = std::max(0.0, 3 - ring_bytes * gpu.multiprocessors / gpu.bytes_per_us);
   const double waves = ceil_div(layout.passes, layout.passes_at_once);
-  return waves * (2 + std::max(bytes / rate, work_us) + 0.1 * work_us + ends_us + stall_us);
+  const double rereading_us = bytes * layout.passes_at_once / (1.25 * gpu.bytes_per_us);  // From L2.
+  return waves * (2 + std::max({bytes / rate, rereading_us, work_us}) + 0.1 * work_us + ends_us + stall_us);
 }
 
 void record(Builder& builder, const Op& op, const Config& config) {
