@@ -214,3 +214,12 @@ def test_what_cannot_run_is_refused(change, cause, hybrids, temper, tmp_path):
     (tmp_path / "model.safetensors").symlink_to(saved / "model.safetensors")
     (tmp_path / "config.json").write_text(json.dumps(json.loads((saved / "config.json").read_text()) | change))
     assert cause in temper.error("logits", "-m", tmp_path, "--tokens", "1", "-o", tmp_path / "out.npy")
+
+
+def test_states_count_towards_memory(temper, synth, tmp_path):
+    shape = dataclasses.replace(synth.SHAPES["tiny-qwen35"], layers=1, width=32, delta_heads=(1, 4096))
+    path = tmp_path / "model.gguf"
+    metadata = {"general.architecture": shape.arch} | synth.model_metadata(shape)
+    synth.write_gguf(path, metadata, list(synth.model_tensors(shape, "Q4_0", 1.0)), seed=0)
+    cause = temper.error("bench", "-m", path, "--device", "cpu", "-p", 0, "-n", 1, "-npl", 4096)  # 1.5 TB of them.
+    assert "not enough memory" in cause
