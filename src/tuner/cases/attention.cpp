@@ -269,6 +269,7 @@ void add_latent(Cases& cases) {
     add(cases, {RowKind::Decode, latent_shape(3), {{std::min(length, 16), length}}});
   }
   add(cases, {RowKind::Decode, latent_shape(2), {{1, 5}, {2, 9000}}, 1});
+  add(cases, {RowKind::Decode, latent_shape(128), {{2, 9000}}});
   add(cases, {RowKind::Prompt, latent_shape(4), {{130, 130}, {150, 333}}});
   add_steps(cases, {.shape = {3, 1, 96, 64, DType::Q8_0, DType::Q8_0, true}});
   add_steps(cases, {.shape = latent_shape(2), .window = 33, .softcap = 5, .sinks = true});

@@ -59,11 +59,16 @@ void for_each_sequence_run(const Attention& op, const std::function<void(int64_t
   for (int64_t first = 0; first < sequences; first += kMaxGridZ) launch(first, std::min(kMaxGridZ, sequences - first));
 }
 
-// The fewer blocks that one row's heads make, the more splits it takes to fill the GPU.
+// It may depend on the model and the cache's types, and on nothing of the step. Short splits fill the GPU where a row
+// makes few blocks, and more so where decoding and not memory sets their pace. Long ones leave less to merge: 128
+// latent heads write nearly as many bytes for a split as four pages hold.
 SplitRule split_rule(const Attention& op) {
-  constexpr SplitRule kCoarse{.first_length_log2 = 2, .first_reach = 64};
-  if (op.cache.is_latent()) return op.heads() > 64 ? kCoarse : SplitRule{.first_length_log2 = 1, .first_reach = 32};
-  return op.cache.kv_heads() >= 8 ? kCoarse : SplitRule{.first_length_log2 = 2, .first_reach = 128};
+  if (op.cache.is_latent()) {
+    if (op.heads() > 64) return {.first_length_log2 = 3, .first_reach = 128};
+    return {.first_length_log2 = 1, .first_reach = 32};
+  }
+  const int few_heads_reach = is_quantized(op.cache.keys.dtype) ? 512 : 128;
+  return {.first_length_log2 = 2, .first_reach = op.cache.kv_heads() >= 8 ? 64 : few_heads_reach};
 }
 
 // A launch of the vector or the latent kernel. Both families start with the parameters split, queries and stages.
@@ -138,7 +143,7 @@ struct SplitLaunch {
                        .staging = staging_of(builder, op.cache, warps),
                        .rule = rule,
                        .splits = splits};
-    params.staging.is_read_once = query_blocks() == 1 && splits > kGroupSplits;
+    params.staging.is_read_once = splits > kGroupSplits;
     if (splits > 1) {
       params.partial_values = builder.workspace<float>(parts() * op.cache.value_dim());
       params.partial_stats = builder.workspace<float2>(parts());

@@ -138,7 +138,7 @@ struct Staging {
   int run_count;
   int stage_bytes;
   int values_at;      // In the stage.
-  bool is_read_once;  // So the pages should leave L2 first, and not push partial results out.
+  bool is_read_once;  // Or by a few blocks at one time. Such pages leave L2 before partial results.
   bool has_gaps;      // Heads are padded, so some bytes of a stage are never written.
 };
 
@@ -186,8 +186,8 @@ constexpr int flash_stage_pages(HeadSizes padded) { return padded.value > 128 ? 
 constexpr int flash_stage_bytes(HeadSizes padded) {
   return flash_stage_pages(padded) * kSlabPositions * (padded.key + padded.value) * 2;
 }
-// The widest heads leave no registers for the queries.
-constexpr int flash_query_bytes(HeadSizes padded) { return padded.value > 128 ? kFlashQueries * padded.key * 2 : 0; }
+// Wider heads than 128 leave no registers for the queries.
+constexpr int flash_query_bytes(HeadSizes padded) { return padded.key > 128 ? kFlashQueries * padded.key * 2 : 0; }
 
 // Grid: KV heads times blocks of queries, by 1, by sequences.
 Kernel<AttentionParams> wgmma_attention_kernel(HeadSizes padded);

@@ -9,6 +9,10 @@
 
 namespace temper::cuda {
 
+TEMPER_DEVICE_INLINE void prefetch_to_l1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory");
+}
+
 enum class HeadKind { Query, Key, Value };
 
 template <int kSize>

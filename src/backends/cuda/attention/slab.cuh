@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "backends/cuda/attention/slab.h"
+#include "backends/cuda/device/async_copy.cuh"
 #include "backends/cuda/device/mma.cuh"
 #include "backends/cuda/device/reduce.cuh"
 
@@ -26,10 +27,6 @@ TEMPER_DEVICE_INLINE void visit_cache_type(DType dtype, Visit visit) {
     default:          return visit(std::integral_constant<DType, DType::Q4_0>{});
   }
   // clang-format on
-}
-
-TEMPER_DEVICE_INLINE void prefetch_to_l1(const void* address) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory");
 }
 
 // One block of one position, which a warp encodes, an element a lane, rounding as quant/codec.h's encode() does.
@@ -138,22 +135,38 @@ class SlabReader {
     return loaded;
   }
 
-  // One block of one position, from any memory, as the rows of four f16 planes.
-  TEMPER_DEVICE_INLINE void load_rows(uint4 (&rows)[4], int position, int block) const {
-    uint4 raw[kBlockPlanes];
+  // One block of one position becomes the rows of four f16 planes in shared memory, the first of which is `rows`. That
+  // takes two calls, with wait_for_copies() between them. The bytes wait in those rows, so they need no registers.
+  TEMPER_DEVICE_INLINE void request_rows(uint4* rows, int position, int block) const {
 #pragma unroll
     for (int i = 0; i < kBlockPlanes; ++i) {
       const int plane = min(block * kBlockPlanes + i, head_size_ / type().plane_elements() - 1);
-      raw[i] = reinterpret_cast<const uint4*>(slab_ + plane * kPlaneBytes)[position];
+      copy_16(rows + i * kSlabPositions, slab_ + plane * kPlaneBytes + 16 * position);
     }
-    const Factors first = factors_of_one(block * kSlabPositions + position, 0);
+    const auto copy_word = [&](int word, int offset_bytes) {
+      asm volatile(
+          "cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(rows + 3 * kSlabPositions) + 4 * word),
+          "l"(slab_ + (offset_bytes & ~3))
+          : "memory");
+    };
+    const int index = block * kSlabPositions + position;
+    if (!type().is_float()) copy_word(0, type().scales_at(head_size_) + 2 * index);
+    if (type().has_offset) copy_word(1, type().offsets_at(head_size_) + 2 * index);
+    if (type().bits == 5) copy_word(2, type().fifths_at(head_size_) + 4 * index);
+  }
+
+  static TEMPER_DEVICE_INLINE void decode_rows(uint4* rows, int position) {
+    const uint4 factors = rows[3 * kSlabPositions];
+    const auto own_half = [&](uint32_t two) {
+      return as_halves(__byte_perm(two, 0, position % 2 == 0 ? 0x1010 : 0x3232));
+    };
 #pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      const uint4 words = raw[j * kBlockPlanes / 4];
+    for (int j = 3; j >= 0; --j) {  // Backwards, so that no row is written before it is read.
+      const uint4 words = rows[j * kBlockPlanes / 4 * kSlabPositions];
       const auto pair = [&](uint32_t word, int i) {
-        return decode(word, j, {first.scale, first.offset, first.fifths >> i});
+        return decode(word, j, {own_half(factors.x), own_half(factors.y), factors.z >> i});
       };
-      rows[j] = {pair(words.x, 0), pair(words.y, 1), pair(words.z, 2), pair(words.w, 3)};
+      rows[j * kSlabPositions] = {pair(words.x, 0), pair(words.y, 1), pair(words.z, 2), pair(words.w, 3)};
     }
   }
 

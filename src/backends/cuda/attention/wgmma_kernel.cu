@@ -1,13 +1,13 @@
 // Attention for prompts on Hopper.
 //
 // A block owns 128 queries of one KV head and walks all of their keys. Each of two consumer warpgroups owns 64 of the
-// queries, and keeps its weights and its values in registers, and the queries too unless heads are wider than 192.
+// queries, and keeps its weights and its values in registers, and the queries too unless heads are wider than 128.
 // A warpgroup issues the value product of some pages and the score product of the next together, so that the tensor
 // cores have one long run of work while the other warpgroup is in its softmax. A stage holds the slabs for one such
 // run.
 //
 // A producer warpgroup fills the stages with f16 slabs. A full f16 page is one bulk copy. It decodes any other type
-// itself, and the sequence's last page too, whose unwritten cells must arrive as zeros.
+// in place, and the sequence's last page too, whose unwritten cells must arrive as zeros.
 
 #include "backends/cuda/attention/products.cuh"
 #include "backends/cuda/attention/slab.cuh"
@@ -72,14 +72,26 @@ class FlashBlock {
         filled.expect(slabs(own).slab_bytes);
         copy_bulk(target(own), slabs(own).at(id, set_.kv_head), slabs(own).slab_bytes, filled);
       }
-      if (unsigned rest = __ballot_sync(kAllLanes, is_wanted && !is_ready); rest != 0) {
-        const auto source = [&](int i) { return slabs(i).at(__shfl_sync(kAllLanes, id, i), set_.kv_head); };
+      if (const unsigned others = __ballot_sync(kAllLanes, is_wanted && !is_ready); others != 0) {
+        const int position = threadIdx.x % kSlabPositions;
 #pragma unroll 1
-        while (rest != 0) {
+        for (unsigned rest = others; rest != 0; rest &= rest - 1) {
           const int i = __ffs(rest) - 1;
-          rest &= rest - 1;
-          if (rest != 0) prefetch(slabs(__ffs(rest) - 1), source(__ffs(rest) - 1));
-          decode(slabs(i), source(i), __shfl_sync(kAllLanes, own_live, i), target(i));
+          const std::byte* source = slabs(i).at(__shfl_sync(kAllLanes, id, i), set_.kv_head);
+          for_own_blocks(slabs(i), source, [&](const auto& reader, int block) {
+            reader.request_rows(&target(i)[4 * block][position], position, block);
+          });
+        }
+        commit_copies();
+        wait_for_copies<0>();
+#pragma unroll 1
+        for (unsigned rest = others; rest != 0; rest &= rest - 1) {
+          const int i = __ffs(rest) - 1;
+          const bool is_live = position < __shfl_sync(kAllLanes, own_live, i);
+          for_own_blocks(slabs(i), nullptr, [&](const auto& reader, int block) {
+            if (is_live) return reader.decode_rows(&target(i)[4 * block][position], position);
+            for (int j = 0; j < 4; ++j) target(i)[4 * block + j][position] = {};
+          });
         }
         fence_shared_for_async();
       }
@@ -193,26 +205,14 @@ class FlashBlock {
     }
   }
 
-  // The producer has too few registers to keep many loads in flight, so it asks L1 for the next slab that it decodes.
-  static TEMPER_DEVICE_INLINE void prefetch(const Slabs& slabs, const std::byte* source) {
-#pragma unroll 1
-    for (int at = threadIdx.x % kWarpgroupThreads * 32; at < slabs.slab_bytes; at += kWarpgroupThreads * 32)
-      prefetch_to_l1(source + at);
-  }
-
-  // The whole producer warpgroup decodes one slab, of which `live` positions are written.
-  static TEMPER_DEVICE_INLINE void decode(const Slabs& slabs, const std::byte* source, int live, Plane* target) {
-    const int thread = threadIdx.x % kWarpgroupThreads;
-    const int position = thread % kSlabPositions;
+  // A producer thread owns every other block of one position of a slab.
+  template <class Visit>
+  static TEMPER_DEVICE_INLINE void for_own_blocks(const Slabs& slabs, const std::byte* slab, Visit visit) {
     visit_cache_type(slabs.dtype, [&](auto type) {
-      const SlabReader<type()> reader(source, slabs.head_size);
+      const SlabReader<type()> reader(slab, slabs.head_size);
 #pragma unroll 1
-      for (int block = thread / kSlabPositions; kBlockElements * block < slabs.head_size; block += 2) {
-        uint4 rows[4] = {};
-        if (position < live) reader.load_rows(rows, position, block);
-#pragma unroll
-        for (int j = 0; j < 4; ++j) target[4 * block + j][position] = rows[j];
-      }
+      for (int block = threadIdx.x / kSlabPositions % 2; kBlockElements * block < slabs.head_size; block += 2)
+        visit(reader, block);
     });
   }
 
