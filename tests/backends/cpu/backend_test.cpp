@@ -230,6 +230,24 @@ TEST(CpuBackend, WeightsThatDoNotFitAreLeftInPlace) {
   EXPECT_NE(bench.run()[0], 0);
 }
 
+TEST(CpuBackend, LendsRowsInTheFilesLayoutHoweverItHoldsThem) {
+  using enum HostDevice::Weights;
+  for (const HostDevice::Weights how : {Repacked, InFile, Resident}) {
+    for (const DType dtype : {DType::Q4_K, DType::Q6_K, DType::F16, DType::IQ2_XXS}) {
+      const Weight weight = random_weight(dtype, {40, 256});
+      CpuBackend backend({.threads = 2});
+      backend.hold_weights(how);
+      Bench bench(backend);
+      bench.add_last(
+          Linear{.x = bench.input(random_floats(256, 4), {1, 256}), .projections = {{bench.plan.weight(weight)}}});
+      bench.run();
+      std::vector<std::byte> rows(30 * weight->row_bytes());
+      backend.read_rows(weight, 7, 30, rows.data());
+      EXPECT_TRUE(std::equal(rows.begin(), rows.end(), weight->row(7))) << name_of(dtype);
+    }
+  }
+}
+
 TEST(CpuBackend, AProgramSurvivesTheGrowthOfSharedMemory) {
   CpuBackend backend({});
   const Weight weight = random_weight(DType::Q8_0, {64, 64});
