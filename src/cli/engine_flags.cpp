@@ -61,7 +61,11 @@ LoadedModel EngineFlags::load(WithTokenizer tokenizer, const LoadedModel* draft)
   const std::shared_ptr<DeviceSet> devices = beside ? beside->devices() : devices_for(request, device);
   loaded.placed = std::make_shared<PlacedModel>(loaded.model, devices, request, wanted, beside);
   loaded.device = loaded.placed->device();
-  for (const std::string& line : loaded.placed->report()) log_info("{}{}", is_draft ? "for the draft, " : "", line);
+  const bool had_a_choice = !request.gpus.empty() || !placement.last_given.empty() || !request.rules.empty();
+  for (const std::string& line : loaded.placed->report()) {
+    const std::string text = (is_draft ? "for the draft, " : "") + line;
+    had_a_choice ? log_info("{}", text) : log_debug("{}", text);
+  }
   return loaded;
 }
 

@@ -12,7 +12,7 @@ def refusal(temper, device, tmp_path):
         output = tmp_path / "out.npy"
         result = temper("logits", "-m", model, "--device", device, "--tokens", tokens, "-o", output, *flags, status=1)
         assert not list(tmp_path.glob("out.npy*"))
-        (line,) = result.stderr.splitlines()
+        (line,) = (line for line in result.stderr.splitlines() if " of weights: " not in line)  # A GPU's placement.
         assert "internal error" not in line
         return line
 

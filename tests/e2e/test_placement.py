@@ -73,8 +73,8 @@ def test_decode_rows_do_not_depend_on_their_company(flags, temper, synth_model, 
 
 
 def test_decode_rows_do_not_depend_on_their_company_among_unlike_devices(temper, synth_model):
-    flags = ["--device", "reference", "-ngl", 1, "-ot", r"^output\.=CPU,blk\.1\.ffn_gate_inp=reference", "--quick", "-t", 1]
-    result = temper("check", "-m", synth_model("tiny-qwen3moe", "Q4_K_M"), *flags)
+    flags = ["--device", "reference", "-ngl", 1, "-ot", r"^output\.=CPU,blk\.1\.ffn_gate_inp=reference"]
+    result = temper("check", "-m", synth_model("tiny-qwen3moe", "Q4_K_M"), "--quick", "-t", 1, *flags)
     assert set(held(result.stderr)) == {"cpu", "reference"}
     assert result.stdout.splitlines()[-1] == "11 passed, 0 failed"
 
