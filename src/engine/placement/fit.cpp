@@ -50,6 +50,7 @@ EngineOptions PlacedModel::with_defaults(EngineOptions options, bool on_gpu) con
 
 void PlacedModel::place(const PlacementRequest& request, const EngineOptions& options) {
   std::vector<int> gpus;
+  gpus.reserve(request.gpus.size());
   for (const std::string& id : request.gpus) gpus.push_back(devices_->add(id));
   EngineOptions least = options;
   if (least.context == 0) least.context = std::min(model_.trained_context, kUsefulContext);
@@ -97,6 +98,7 @@ void PlacedModel::open(const Survey& survey, bool map_weights) {
   device_ = main_device();
   if (report_.size() == 1) return;
   std::vector<double> read_shares;
+  read_shares.reserve(needs.size());
   for (const Needs& own : needs) read_shares.push_back(own.decode_read / read);
   device_.backend = make_split_backend(devices_, placement_, main_, std::move(read_shares));
 }
