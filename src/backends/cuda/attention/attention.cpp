@@ -263,11 +263,11 @@ void wgmma_record(Builder& builder, const Op& op, const Config& config) {
 }
 
 std::vector<std::pair<KernelFamily, Kernels::Launcher>> families(const Gpu& gpu) {
-  const auto family = [&](std::string_view name, std::vector<Parameter> parameters, auto legal, auto estimate) {
+  const auto family = [&](std::string_view name, const std::vector<Parameter>& parameters, auto legal, auto estimate) {
     return KernelFamily{.op = Attention::kName,
                         .name = name,
                         .version = 4,
-                        .parameters = std::move(parameters),
+                        .parameters = parameters,
                         .legal = std::bind_front(legal, std::cref(gpu)),
                         .estimate = std::bind_front(estimate, std::cref(gpu))};
   };
