@@ -10,7 +10,7 @@ std::string layer_list(const std::set<int>& layers) {
   for (auto next = layers.begin(); next != layers.end();) {
     const int first = *next;
     int last = first;
-    while (++next != layers.end() && *next == last + 1) ++last;
+    for (++next; next != layers.end() && *next == last + 1; ++next) ++last;
     runs.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
   }
   return fmt::format("{} {}", layers.size() == 1 ? "layer" : "layers", fmt::join(runs, ", "));
