@@ -142,6 +142,10 @@ void PlacedModel::require_room(const Survey& survey) const {
 
     std::string advice;
     if (needs.weights < room) advice = "lower -c or -ub, or quantize the cache with -ctk and -ctv";
+    const int64_t state_bytes = needs.cache - pages_for(survey.options().context) * needs.page;
+    if (survey.options().states > 1 && state_bytes > room / 4) {
+      advice = fmt::format("lower -np, since {} of the cache is recurrent states", format_bytes(state_bytes));
+    }
     if (needs.weights > 0 && needs.total() - needs.weights < room) {
       advice += advice.empty() ? "" : "; or ";
       advice += device == kHost ? "leave out --no-mmap, so that weights can stay in the file"
