@@ -211,6 +211,7 @@ void add_tensor_walks(Walks& walks) {
     for (const int64_t results : {64, 4096}) add_reduce_walk(walks, kind, results, false, {1024, 16384});
   }
   add_matmul_walk(walks, F16, 512, 2048, {16, 31, 32, 63, 64, 96, 127, 128, 512});
+  add_matmul_walk(walks, F16, 1024, 4096, {63, 64, 79, 127, 128});
   for (const int64_t m : {1, 8, 32, 512}) add_matmul_walk(walks, BF16, m, 14336, {1024, 4096});
 }
 

@@ -23,6 +23,7 @@ class Product {
 
   const MatmulLayout& size() const { return size_; }
   DType b_dtype() const { return op_.b.dtype; }
+  const Gpu& gpu() const { return gpu_; }
   bool is_aligned() const { return size_.k % 8 == 0; }
 
   // The type that both operands can take. F16 and BF16 have none.
@@ -159,27 +160,33 @@ struct SmallBatch {
 
 struct Shallow {
   static constexpr std::string_view kName = "shallow";
-  static constexpr int kMaxDepth = 240;  // Whose tiles fit the shared memory of every GPU.
-  static std::vector<Parameter> parameters() { return {{"columns", {64, 128}}}; }
+  static constexpr int kMaxDepth = 256;
+  static std::vector<Parameter> parameters() { return {{"rows", {64, 128}}, {"columns", {64, 128, 256}}}; }
 
-  static bool legal(const Product& product, const Config&) {
-    const auto& [batch, m, n, k, a, b] = product.size();
-    const bool start_even = k % 2 == 0 || ((a.count() == 1 || m % 2 == 0) && (b.count() == 1 || n % 2 == 0));
-    return product.suits_tensor_cores() && k <= kMaxDepth && start_even;
+  static int shared_bytes(const Config& config, int64_t k) {
+    return (config[0] + config[1]) / 8 * shallow_band_bytes(static_cast<int>(k));
   }
 
-  // Narrow blocks read the same operands more often.
+  static bool legal(const Product& product, const Config& config) {
+    const auto& [batch, m, n, k, a, b] = product.size();
+    const bool start_even = k % 2 == 0 || ((a.count() == 1 || m % 2 == 0) && (b.count() == 1 || n % 2 == 0));
+    return product.suits_tensor_cores() && k <= kMaxDepth && start_even &&
+           (config[1] == config[0] || config[1] == 2 * config[0]) &&
+           shared_bytes(config, round_up(k, 8)) + kStaticSharedBytes <= product.gpu().shared_bytes;
+  }
+
+  // Small tiles read the same operands more often.
   static double estimate(const Product& product, const Config& config) {
-    const double share = config[0] == 64 ? 0.18 : 0.22;
-    return 1.7 + 16.0 / config[0] + product.conversion_time(false) + product.memory_time() +
-           product.arithmetic_time(kShallowRows, config[0], share);
+    const double share = 0.42 / (1 + 32.0 / config[0] + 52.0 / config[1]);
+    return 1.7 + 16.0 / config[1] + product.conversion_time(false) + product.memory_time() +
+           product.arithmetic_time(config[0], config[1], share);
   }
 
   void record(Builder& builder, const Product& product, const Config& config) const {
     const MatmulParams params = product.converted(builder, false);
-    const int warps = config[0] / kShallowWarpColumns * kShallowRows / kShallowWarpRows;
-    product.launch(builder, matmul_shallow_kernel(params.a.dtype, params.k % 2 == 1), params, kShallowRows, config[0],
-                   warps * kWarpLanes, (kShallowRows + config[0]) / 8 * shallow_band_bytes(static_cast<int>(params.k)));
+    const int warps = config[0] / kShallowWarpRows * config[1] / kShallowWarpColumns;
+    product.launch(builder, matmul_shallow_kernel(params.a.dtype, config[0], params.k % 2 == 1), params, config[0],
+                   config[1], warps * kWarpLanes, shared_bytes(config, params.k));
   }
 };
 
@@ -245,7 +252,7 @@ template <class Family>
 void add_family(Kernels& kernels, const Gpu& gpu) {
   kernels.add({.op = Matmul::kName,
                .name = Family::kName,
-               .version = 2,
+               .version = 3,
                .parameters = Family::parameters(),
                .legal = [&gpu](const Op& op, const Config& config) { return Family::legal({gpu, op}, config); },
                .estimate = [&gpu](const Op& op, const Config& config) { return Family::estimate({gpu, op}, config); }},

@@ -34,14 +34,14 @@ constexpr int kSmallBatchMaxWarps = 8;
 // 8, 16 or 32 rows, by 16 or 32 columns; k is a multiple of 8.
 Kernel<MatmulParams> matmul_small_batch_kernel(DType dtype, int rows, int columns);
 
-constexpr int kShallowRows = 64;
 constexpr int kShallowWarpRows = 32;
 constexpr int kShallowWarpColumns = 64;
 // Room for eight rows, their skew, and the last step's reach past them. An odd number of vectors spreads eight bands
 // over all banks.
 constexpr int shallow_band_bytes(int k) { return 16 * ((k + 4) | 1); }
+// 64 rows by up to 128 columns, or 128 by up to 256.
 // `odd` is of k, and then every matrix must start at an even element.
-Kernel<MatmulParams> matmul_shallow_kernel(DType dtype, bool odd);
+Kernel<MatmulParams> matmul_shallow_kernel(DType dtype, int rows, bool odd);
 
 constexpr int kTiledColumns = 128;
 constexpr int kTiledDepth = 64;

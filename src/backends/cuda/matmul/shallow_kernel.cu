@@ -2,7 +2,7 @@
 // are one run of memory, which goes to shared memory as it lies, in bands of eight rows. Rows that are eight apart
 // are aligned alike, so a fragment takes one row from each of eight bands, and its lanes read the words they need.
 //
-// A block owns 64 rows by 64 or 128 columns, and each of its warps 32 rows by 64 columns.
+// A block owns kRows rows by 64 to 256 columns, and each of its warps 32 rows by 64 columns.
 
 #include "backends/cuda/device/async_copy.cuh"
 #include "backends/cuda/matmul/tile.cuh"
@@ -45,19 +45,19 @@ TEMPER_DEVICE_INLINE uint32_t pair_at(const uint32_t* words, int depth, bool sta
 }
 
 // With an odd k, the odd rows start in the middle of a word.
-template <class T, bool kOdd>
-__global__ void __launch_bounds__(128) matmul_shallow(const __grid_constant__ MatmulParams p) {
+template <class T, int kRows, bool kOdd>
+__global__ void __launch_bounds__(kRows == 64 ? 128 : 512) matmul_shallow(const __grid_constant__ MatmulParams p) {
   constexpr int kFragments = kShallowWarpRows / 16;
-  constexpr int kWarpsDown = kShallowRows / kShallowWarpRows;
-  constexpr int kABands = kShallowRows / 8;
+  constexpr int kWarpsDown = kRows / kShallowWarpRows;
+  constexpr int kABands = kRows / 8;
   __shared__ Barrier arrived;
   const int k = static_cast<int>(p.k);
   const int warp = warp_index();
   const int warps = blockDim.x / kWarpLanes;
   const int columns = warps / kWarpsDown * kShallowWarpColumns;
   const int bands = kABands + columns / 8;
-  const Tile tile(p, kShallowRows, columns);
-  const Bands a(p.a, tile.a_start + tile.row * k, min(p.m - tile.row, int64_t{kShallowRows}), k);
+  const Tile tile(p, kRows, columns);
+  const Bands a(p.a, tile.a_start + tile.row * k, min(p.m - tile.row, int64_t{kRows}), k);
   const Bands b(p.b, tile.b_start + tile.column * k, min(p.n - tile.column, int64_t{columns}), k);
   const auto band_at = [&](int band) { return dynamic_shared_memory() + band * shallow_band_bytes(k); };
   a.prefetch();
@@ -73,7 +73,8 @@ __global__ void __launch_bounds__(128) matmul_shallow(const __grid_constant__ Ma
 
   // Fragment i of a has rows first_row + 2i and the next of each band, and fragment j of b row j. The bands of b are in
   // the order that leaves a lane with all eight sums of band t, and of band t + 4.
-  const int first_row = warp % kWarpsDown * 2 * kFragments;
+  const int first_row = warp % 2 * 2 * kFragments;
+  const int a_band = warp % kWarpsDown / 2 * 8 + quad_index();
   const int first_column = warp / kWarpsDown * kShallowWarpColumns;
   const int b_band = kABands + first_column / 8 + quad_index() / 2 + quad_index() % 2 * 4;
   const auto words_of = [&](int band, int skew, int row) {
@@ -84,7 +85,7 @@ __global__ void __launch_bounds__(128) matmul_shallow(const __grid_constant__ Ma
     FragmentA left[kFragments];
 #pragma unroll
     for (int i = 0; i < 2 * kFragments; ++i) {
-      const uint32_t* words = words_of(quad_index(), a.skew, first_row + i);
+      const uint32_t* words = words_of(a_band, a.skew, first_row + i);
       left[i / 2].pairs[i % 2] = pair_at(words, depth, kOdd && i % 2 == 1) & low_mask;
       left[i / 2].pairs[i % 2 + 2] = pair_at(words, depth + 8, kOdd && i % 2 == 1) & high_mask;
     }
@@ -113,16 +114,21 @@ __global__ void __launch_bounds__(128) matmul_shallow(const __grid_constant__ Ma
       float neighbours[8];
 #pragma unroll
       for (int j = 0; j < 8; ++j) neighbours[j] = sums[i / 4][j][i % 4];
-      store(8 * quad_index() + first_row + i / 2, first_column + 8 * quad_lane() + i % 2 * 32, neighbours);
+      store(8 * a_band + first_row + i / 2, first_column + 8 * quad_lane() + i % 2 * 32, neighbours);
     }
   });
 }
 
+template <class T, bool kOdd>
+Kernel<MatmulParams> pick(int rows) {
+  return rows == 64 ? matmul_shallow<T, 64, kOdd> : matmul_shallow<T, 128, kOdd>;
+}
+
 }  // namespace
 
-Kernel<MatmulParams> matmul_shallow_kernel(DType dtype, bool odd) {
-  if (dtype == DType::F16) return odd ? matmul_shallow<half, true> : matmul_shallow<half, false>;
-  return odd ? matmul_shallow<nv_bfloat16, true> : matmul_shallow<nv_bfloat16, false>;
+Kernel<MatmulParams> matmul_shallow_kernel(DType dtype, int rows, bool odd) {
+  if (dtype == DType::F16) return odd ? pick<half, true>(rows) : pick<half, false>(rows);
+  return odd ? pick<nv_bfloat16, true>(rows) : pick<nv_bfloat16, false>(rows);
 }
 
 }  // namespace temper::cuda

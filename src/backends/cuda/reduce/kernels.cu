@@ -14,28 +14,29 @@ TEMPER_DEVICE_INLINE void walk(const ReduceParams& p, int64_t result, int first,
   const T* x = static_cast<const T*>(p.x) + p.kept.offset(result);
   const int64_t end = min(p.length, (blockIdx.y + 1) * p.split_length);
   int64_t j = blockIdx.y * p.split_length + first;
-  const auto walk_with = [&](auto offset) {
-    for (; j + (kReduceLoadsInFlight - 1) * step < end; j += kReduceLoadsInFlight * step) {
-      Run<T, kRun> runs[kReduceLoadsInFlight];
+  const auto walk_with = [&]<int kLoads>(std::integral_constant<int, kLoads>, auto offset) {
+    for (; j + (kLoads - 1) * step < end; j += kLoads * step) {
+      Run<T, kRun> runs[kLoads];
 #pragma unroll
-      for (int i = 0; i < kReduceLoadsInFlight; ++i) runs[i] = load_run<T, kRun>(x, offset(j + i * step));
+      for (int i = 0; i < kLoads; ++i) runs[i] = load_run<T, kRun>(x, offset(j + i * step));
 #pragma unroll
-      for (int i = 0; i < kReduceLoadsInFlight; ++i) use(runs[i], static_cast<int>(j) + i * step);
+      for (int i = 0; i < kLoads; ++i) use(runs[i], static_cast<int>(j) + i * step);
     }
-    Run<T, kRun> last[kReduceLoadsInFlight - 1];
+    Run<T, kRun> last[kLoads - 1];
 #pragma unroll
-    for (int i = 0; i < kReduceLoadsInFlight - 1; ++i) {
+    for (int i = 0; i < kLoads - 1; ++i) {
       if (j + i * step < end) last[i] = load_run<T, kRun>(x, offset(j + i * step));
     }
 #pragma unroll
-    for (int i = 0; i < kReduceLoadsInFlight - 1; ++i) {
+    for (int i = 0; i < kLoads - 1; ++i) {
       if (j + i * step < end) use(last[i], static_cast<int>(j) + i * step);
     }
   };
   if (p.reduced.rank <= 1) {
-    walk_with([&](int64_t index) { return index * p.reduced.strides[0]; });
+    walk_with(std::integral_constant<int, reduce_loads_in_flight(kRun)>{},
+              [&](int64_t index) { return index * p.reduced.strides[0]; });
   } else {
-    walk_with([&](int64_t index) { return p.reduced.offset(index); });
+    walk_with(std::integral_constant<int, 4>{}, [&](int64_t index) { return p.reduced.offset(index); });
   }
 }
 

@@ -7,7 +7,8 @@
 namespace temper::cuda {
 
 constexpr int kReduceThreads = 256;
-constexpr int kReduceLoadsInFlight = 4;  // For each thread.
+// For each thread, whose loads have this many elements.
+constexpr int reduce_loads_in_flight(int64_t run) { return run == 1 ? 12 : 4; }
 
 // Grid: tiles of results by splits of their elements. Offsets are those of ReduceLayout.
 struct ReduceParams {

@@ -52,12 +52,14 @@ bool legal(const Gpu& gpu, const Tiling& tiling) {
 double estimate(const Gpu& gpu, const Op& op, const Tiling& tiling) {
   constexpr double kTripMicroseconds = 0.7;
   const double waves = static_cast<double>(tiling.tiles) * tiling.splits / (kResidentBlocks * gpu.multiprocessors);
-  const int64_t trips = ceil_div(tiling.loads(), kReduceLoadsInFlight);
+  const int64_t trips = ceil_div(tiling.loads(), reduce_loads_in_flight(tiling.run));
   const double partials_each = 1.0 * tiling.splits * (tiling.layout.is_contiguous() ? tiling.run : 1) / tiling.step;
   const double block_time = (trips + 0.5 + (tiling.splits > 1 ? 1.5 + partials_each / 4 : 0)) * kTripMicroseconds;
   const double access_bytes = size_bytes(tiling.reduce.x.dtype, tiling.lanes * tiling.run);
   const double combining = (tiling.splits > 1 ? 6.0 : 0.16) / tiling.loads();
-  const double moving = op.cost().bytes / gpu.bytes_per_us * (1 + 4 / access_bytes) * (1 + combining);
+  // Blocks that share a cache line each fetch it.
+  const double sharing = !tiling.layout.is_contiguous() && tiling.tiles > 1 ? 1500 / (access_bytes * access_bytes) : 0;
+  const double moving = op.cost().bytes / gpu.bytes_per_us * (1 + 4 / access_bytes + sharing) * (1 + combining);
   return 2 + std::max(moving, std::max(waves, 1.0) * block_time) + block_time / 4;
 }
 
@@ -94,7 +96,7 @@ void add_reduce(Kernels& kernels, const Gpu& gpu) {
   const auto add = [&](std::string_view name, bool contiguous, std::vector<int> lanes) {
     kernels.add({.op = Reduce::kName,
                  .name = name,
-                 .version = 2,
+                 .version = 3,
                  .parameters = {{"lanes", std::move(lanes)}, {"splits", {1, 4, 16, 40, 128, 512}}},
                  .legal =
                      [&gpu, contiguous](const Op& op, const Config& config) {

@@ -32,7 +32,7 @@ struct SoftmaxParams {
   SoftmaxPhase phase;
 };
 
-// A thread holds `held` elements: 8, 16 or 32. Rows that are not whole 16-byte vectors have only 16.
+// A thread holds `held` elements: 8, 16 or 32. Rows that are not whole 16-byte vectors have 4 or 16.
 Kernel<SoftmaxParams> softmax_register_kernel(DType dtype, int held, bool vectorized);
 
 // The phase is Whole. A row is whole 16-byte vectors, and so is each warp's equal share of a slice.

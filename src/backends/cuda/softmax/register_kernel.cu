@@ -106,7 +106,7 @@ Kernel<SoftmaxParams> softmax_register_kernel(DType dtype, int held, bool vector
   return visit_float(dtype, [&](auto type) -> Kernel<SoftmaxParams> {
     using T = decltype(type);
     constexpr int kRun = kVectorElements<T>;
-    if (!vectorized) return softmax_in_registers<T, 1, 16>;
+    if (!vectorized) return held == 4 ? softmax_in_registers<T, 1, 4> : softmax_in_registers<T, 1, 16>;
     if (held == 8) return softmax_in_registers<T, kRun, 8>;
     return held == 16 ? softmax_in_registers<T, kRun, 16> : softmax_in_registers<T, kRun, 32>;
   });

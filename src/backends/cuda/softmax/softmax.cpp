@@ -26,7 +26,7 @@ struct Tiling {
         threads(lanes > kWarpLanes ? lanes : kPackedThreads),
         block_count(ceil_div<int64_t>(softmax.x.rows() * slices * lanes, threads)) {}
 
-  bool is_buildable() const { return (vectorized || held == 16) && block_count < kMaxBlocks; }
+  bool is_buildable() const { return (vectorized ? held >= 8 : held == 4 || held == 16) && block_count < kMaxBlocks; }
   // The share of the registers that hold a score.
   double filled() const { return static_cast<double>(softmax.x.columns()) / (slices * lanes * held); }
 
@@ -166,8 +166,8 @@ void add_softmax(Kernels& kernels, const Gpu& gpu) {
   kernels.add(
       {.op = Softmax::kName,
        .name = "one_pass",
-       .version = 2,
-       .parameters = {{"lanes", {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024}}, {"held", {8, 16, 32}}},
+       .version = 3,
+       .parameters = {{"lanes", {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024}}, {"held", {4, 8, 16, 32}}},
        .legal = [&gpu](const Op& op, const Config& config) { return is_legal_in_one_pass(gpu, {op, config}); },
        .estimate = [&gpu](const Op& op, const Config& config) { return estimate(gpu, op, Tiling(op, config)); }},
       record_one_pass);
