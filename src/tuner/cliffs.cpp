@@ -39,6 +39,9 @@ void find_cliffs(Profile& profile, const std::function<double(size_t)>& measure)
     times[suspect.larger] = larger;
     if (smaller > kCliffRatio * larger) profile.cliffs.push_back(suspect);
   }
+  // Suspects may share their larger problem, and a later pair may have found it slower.
+  std::erase_if(profile.cliffs,
+                [&](const Cliff& cliff) { return times[cliff.smaller] <= kCliffRatio * times[cliff.larger]; });
 }
 
 Profile profile_of(Timer& timer, const Walk& walk) {

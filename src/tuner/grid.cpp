@@ -266,6 +266,7 @@ Walks sweep_walks(const CaseFilter& filter) {
     shapes.add({2048, 8192, 128256, {32, 8, 64, 64}, false, Q4_K, Q6_K}, {F16});      // Llama-3.2-1B
     shapes.add({1024, 3072, 151936, {16, 8, 128, 128}, true, Q8_0, Q8_0}, {Q8_0});    // Qwen3-0.6B
     shapes.add({4096, 14336, 128256, {32, 8, 128, 128}, false, Q8_0, Q8_0}, {Q8_0});  // Llama-3.1-8B
+    shapes.add({4096, 14336, 128256, {32, 8, 128, 128}, false, F16, F16}, {});
   });
   return filtered(std::move(walks), filter);
 }

@@ -16,6 +16,11 @@ namespace {
 constexpr int64_t kMaxTaskResults = 1024;
 constexpr int64_t kContiguousTaskElements = 16384;
 
+// A short row costs more than its elements, so even a small problem makes several tasks, each with a line of results.
+int64_t contiguous_task_results(int64_t results, int64_t length) {
+  return std::min({ceil_div(kContiguousTaskElements, length), kMaxTaskResults, round_up(ceil_div(results, 16), 16)});
+}
+
 struct Tiling {
   Tiling(const Reduce& op, const Config& config)
       : layout(op.layout()),
@@ -24,8 +29,7 @@ struct Tiling {
         split_length(ceil_div(length, config[0])),
         splits(ceil_div(length, split_length)),
         span(layout.is_contiguous() ? results : layout.kept.extents[0]),
-        task_results(layout.is_contiguous() ? std::min(ceil_div(kContiguousTaskElements, split_length), kMaxTaskResults)
-                                            : config[1]),
+        task_results(layout.is_contiguous() ? contiguous_task_results(results, split_length) : config[1]),
         span_tiles(ceil_div(span, task_results)),
         tiles(results / span * span_tiles) {}
 
@@ -170,7 +174,7 @@ void add_reduce(Registry<Builder>& registry, const Machine& machine) {
   const auto add = [&](std::string_view name, bool contiguous, std::vector<Parameter> parameters) {
     registry.add({.op = Reduce::kName,
                   .name = name,
-                  .version = 2,
+                  .version = 3,
                   .parameters = std::move(parameters),
                   .legal =
                       [=](const Op& op, const Config& config) {

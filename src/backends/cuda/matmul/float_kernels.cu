@@ -58,7 +58,8 @@ __global__ void __launch_bounds__(kFloatThreads) matmul_float(const __grid_const
   });
 }
 
-__global__ void convert(const ConvertParams p) {
+__global__ void convert(const __grid_constant__ ConvertParams params) {
+  const Conversion& p = params.operands[blockIdx.y];
   let_next_kernel_start();
   const int64_t index = 8 * (int64_t{blockIdx.x} * blockDim.x + threadIdx.x);
   const int64_t row = index / p.target_width;

@@ -54,11 +54,18 @@ class Product {
   // With both operands in the common type, and with `align` in rows of whole vectors: copied first where they are not.
   MatmulParams converted(Builder& builder, bool align) const {
     MatmulParams params = as_given(builder);
+    ConvertParams copies{};
+    int count = 0;
+    int64_t longest = 0;
     for (MatmulOperand* operand : {&params.a, &params.b}) {
       if (!needs_copy(operand->dtype, align)) continue;
-      copy(builder, *operand);
+      copies.operands[count++] = redirect_to_copy(builder, *operand);
+      longest = std::max(longest, operand->elements);
       params.k = round_up(size_.k, 8);
     }
+    if (count > 0)
+      builder.launch(convert_kernel(), {blocks(ceil_div(longest, 8 * kConvertThreads), count), kConvertThreads},
+                     copies);
     return params;
   }
 
@@ -79,9 +86,9 @@ class Product {
   double conversion_time(bool align) const {
     double time = 0;
     for (const Value* operand : {&op_.a, &op_.b}) {
-      if (needs_copy(operand->dtype, align)) time += 1.5 + 2.0 * operand->bytes() / gpu_.bytes_per_us;
+      if (needs_copy(operand->dtype, align)) time += 2.0 * operand->bytes() / gpu_.bytes_per_us;
     }
-    return time;
+    return time > 0 ? 2 + time : 0;
   }
   // Of the multiprocessor with the most tiles, at this share of the tensor cores' rate.
   double arithmetic_time(int rows, int columns, double share) const {
@@ -100,15 +107,15 @@ class Product {
     return dtype != common_dtype() || (!is_aligned() && (align || op_.a.dtype != op_.b.dtype));
   }
 
-  void copy(Builder& builder, MatmulOperand& operand) const {
+  Conversion redirect_to_copy(Builder& builder, MatmulOperand& operand) const {
     const int64_t rows = operand.elements / size_.k;
     const int64_t width = round_up(size_.k, 8);
     const DType dtype = *common_dtype();
     void* target = builder.workspace<std::byte>(size_bytes(dtype, rows * width));
-    builder.launch(convert_kernel(), {blocks(ceil_div(rows * width, 8 * kConvertThreads)), kConvertThreads},
-                   ConvertParams{operand.data, target, operand.dtype, dtype, rows, size_.k, width});
+    const Conversion conversion{operand.data, target, operand.dtype, dtype, rows, size_.k, width};
     operand = {target, dtype, rows * width, operand.batch};
     for (int64_t& stride : operand.batch.strides) stride = stride / size_.k * width;
+    return conversion;
   }
 
   const Gpu& gpu_;
@@ -175,9 +182,9 @@ struct Shallow {
            shared_bytes(config, round_up(k, 8)) + kStaticSharedBytes <= product.gpu().shared_bytes;
   }
 
-  // Small tiles read the same operands more often.
+  // Small tiles read the same operands more often, and large ones leave no other block to run while they load.
   static double estimate(const Product& product, const Config& config) {
-    const double share = 0.42 / (1 + 32.0 / config[0] + 52.0 / config[1]);
+    const double share = config[0] == 64 && config[1] == 128 ? 0.22 : 0.18;
     return 1.7 + 16.0 / config[1] + product.conversion_time(false) + product.memory_time() +
            product.arithmetic_time(config[0], config[1], share);
   }
@@ -252,7 +259,7 @@ template <class Family>
 void add_family(Kernels& kernels, const Gpu& gpu) {
   kernels.add({.op = Matmul::kName,
                .name = Family::kName,
-               .version = 3,
+               .version = 4,
                .parameters = Family::parameters(),
                .legal = [&gpu](const Op& op, const Config& config) { return Family::legal({gpu, op}, config); },
                .estimate = [&gpu](const Op& op, const Config& config) { return Family::estimate({gpu, op}, config); }},

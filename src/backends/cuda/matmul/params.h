@@ -53,8 +53,8 @@ constexpr int kFloatTile = 64;
 constexpr int kFloatThreads = 256;
 Kernel<MatmulParams> matmul_float_kernel();
 
-// Copies rows into another type, each padded with zeros to `target_width`. Grid: a thread for every 8 elements.
-struct ConvertParams {
+// Copies rows into another type, each padded with zeros to `target_width`.
+struct Conversion {
   const void* source;
   void* target;
   DType source_dtype;
@@ -62,6 +62,11 @@ struct ConvertParams {
   int64_t rows;
   int64_t width;
   int64_t target_width;  // A multiple of 8.
+};
+
+// Grid: a thread for every 8 elements, by operands.
+struct ConvertParams {
+  Conversion operands[2];
 };
 
 Kernel<ConvertParams> convert_kernel();

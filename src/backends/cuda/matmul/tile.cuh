@@ -6,6 +6,20 @@
 
 namespace temper::cuda {
 
+// As store_floats. Beside a path that stores the same results one by one, the compiler would split a plain store too.
+template <class T, int kCount>
+TEMPER_DEVICE_INLINE void store_unsplit(T* target, const float* values) {
+  if constexpr (kCount == 1) {
+    *target = static_cast<T>(*values);
+  } else {
+    using Vector = std::conditional_t<kCount * sizeof(T) < 16, uint2, uint4>;
+    Vector vectors[kCount * sizeof(T) / sizeof(Vector)];
+    store_floats<T, kCount>(vectors, 0, values);
+#pragma unroll
+    for (int i = 0; i < sizeof vectors / sizeof(Vector); ++i) __stwb(reinterpret_cast<Vector*>(target) + i, vectors[i]);
+  }
+}
+
 // A block's part of the result. Blocks that run together share columns, so b comes from memory once.
 struct Tile {
   int64_t row;
@@ -34,7 +48,7 @@ struct Tile {
       T* corner = static_cast<T*>(p.out) + out_start + row * p.n + column;
       if (p.n % kCount == 0) {
         return use([&](int down, int across, const float* sums) {
-          if (down < rows && across < columns) store_floats<T, kCount>(corner, down * p.n + across, sums);
+          if (down < rows && across < columns) store_unsplit<T, kCount>(corner + down * p.n + across, sums);
         });
       }
       use([&](int down, int across, const float* sums) {

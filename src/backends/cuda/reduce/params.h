@@ -8,7 +8,7 @@ namespace temper::cuda {
 
 constexpr int kReduceThreads = 256;
 // For each thread, whose loads have this many elements.
-constexpr int reduce_loads_in_flight(int64_t run) { return run == 1 ? 12 : 4; }
+constexpr int reduce_loads_in_flight(int64_t run) { return run == 1 ? 8 : 4; }
 
 // Grid: tiles of results by splits of their elements. Offsets are those of ReduceLayout.
 struct ReduceParams {
