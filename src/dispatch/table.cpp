@@ -4,6 +4,7 @@
 #include <bit>
 #include <cctype>
 #include <charconv>
+#include <tuple>
 
 namespace temper {
 namespace {
@@ -85,6 +86,10 @@ Region Region::parse(std::string_view text) {
     region.sizes.push_back(std::move(range));
   }
   return region;
+}
+
+bool Region::operator<(const Region& other) const {
+  return std::tie(op, row_kind, traits, sizes) < std::tie(other.op, other.row_kind, other.traits, other.sizes);
 }
 
 std::string Region::str() const {

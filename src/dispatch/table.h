@@ -38,7 +38,8 @@ struct Region {
   std::string str() const;
   Region whole_buckets() const;
   Problem largest_problem() const;  // Refers to this region.
-  auto operator<=>(const Region&) const = default;
+  bool operator==(const Region&) const = default;
+  bool operator<(const Region& other) const;  // Xcode 15 has no <=> for vectors.
 };
 
 // A Choice by name, tied to no device.

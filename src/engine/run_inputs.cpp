@@ -101,7 +101,8 @@ void RunInputs::set_rules(std::span<const Output> outputs) {
 }
 
 int64_t RunInputs::tail_words() const {
-  return std::max(std::ssize(pages_), std::ssize(adjustments_) * kWordsOf<LogitAdjustment>) + std::ssize(masks_);
+  return std::max<int64_t>(std::ssize(pages_), std::ssize(adjustments_) * kWordsOf<LogitAdjustment>) +
+         std::ssize(masks_);
 }
 
 std::span<const std::byte> RunInputs::pack(const PlanShape& shape) {

@@ -25,7 +25,7 @@ Pattern float_pattern(DType dtype, std::span<const float> values) {
 
 void fill(Buffer& buffer, const Pattern& pattern) {
   for (int64_t offset = 0; offset < buffer.size(); offset += std::ssize(*pattern)) {
-    buffer.write(offset, std::span(*pattern).first(std::min(std::ssize(*pattern), buffer.size() - offset)));
+    buffer.write(offset, std::span(*pattern).first(std::min<int64_t>(std::ssize(*pattern), buffer.size() - offset)));
   }
 }
 

@@ -37,7 +37,7 @@ while read -r source; do
     -idirafter "$zig/libc/include/any-macos-any" -isystem "$out/include" -DFMT_HEADER_ONLY -I "$root/src" \
     -include stddef.h -c "$source" -o "${objects[-1]}"
 done < <(find "$root"/src/{backends/metal,core,quant,ops,dispatch} "$root/build/src/backends/metal/library_code.cpp" \
-  "$out/main.cpp" -name '*.cpp')
+  "$root/build/src/dispatch/built_in_tables.cpp" "$out/main.cpp" -name '*.cpp')
 
 ld64.lld-22 -arch arm64 -platform_version macos 13.0 13.0 -o "$out/metal-host" "${objects[@]}" \
   "$libcxx/lib/libc++.dylib" "$zig/libc/darwin/libSystem.tbd" "$out/libobjc.tbd" "$out/Metal.tbd"

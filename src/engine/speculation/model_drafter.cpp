@@ -50,7 +50,7 @@ std::span<const Token> ModelDrafter::unread(const Job& job, Reader& reader, int6
 }
 
 void ModelDrafter::drop_wrong_drafts(const Job& job, Reader& reader) {
-  const int64_t agreed = std::min(reader.agreed, std::ssize(before_last(job)));
+  const int64_t agreed = std::min<int64_t>(reader.agreed, std::ssize(before_last(job)));
   const int64_t right = common_prefix(before_last(job).subspan(agreed), reader.sequence.tokens().subspan(agreed));
   reader.sequence.truncate(agreed + right);
   reader.agreed = reader.sequence.length();
