@@ -76,7 +76,7 @@ void print_attention(DType dtype, float scale, bool expand) {
   for (const int count : {5, 6, 7}) {
     State states[7];
     AttentionQuery queries[7];
-    for (int i = 0; i < count; ++i) queries[i] = {&scaled[i * kDim], 90 + i, &states[i].softmax};
+    for (int i = 0; i < count; ++i) queries[i] = {&scaled[i * kDim], 90 + i, nullptr, &states[i].softmax};
     std::vector<float> scores(count * 64);
     std::vector<float> expanded(64 * kDim);
     kernels.attend({.keys = {cache.data(), kPageBytes, dtype, kDim},

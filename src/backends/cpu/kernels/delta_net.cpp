@@ -98,7 +98,7 @@ void recur(const RecurArgs& args) {
   using Wide = Strip<max(16 / kLanes, 2)>;
   int column = 0;
   for (; column + Wide::kColumns <= args.value_dim; column += Wide::kColumns) Wide(args, column).run();
-  if (Narrow::kColumns < Wide::kColumns && column < args.value_dim) Narrow(args, column).run();
+  if (column < args.value_dim) Narrow(args, column).run();
 }
 
 float inner_product(const float* left, const float* right, int64_t count) {
