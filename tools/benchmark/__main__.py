@@ -26,11 +26,12 @@ def main() -> None:
     parser.add_argument("--docs", type=Path, default=ROOT / "docs")
     args = parser.parse_args()
 
+    temper = args.temper.resolve()
     store, page = args.docs / "benchmarks.json", args.docs / "benchmarks.md"
     figures: dict[str, dict[str, Figure]] = {card: {} for card in CARDS} | json.loads(store.read_text())
     if args.models:
-        card = card_of(args.temper)
-        for key, figure in measure(args.temper, args.models, args.synth, args.only):
+        card = card_of(temper)
+        for key, figure in measure(temper, args.models, args.synth, args.only):
             figures[card][key] = figure
             write(store, json.dumps(figures, indent=1) + "\n")
     results = results_of(figures)
