@@ -35,7 +35,10 @@ def test_perplexity_equals_llama_cpps(adds_bos, perplexity, llama_cpp, synth, te
     synth.write_gguf(model, metadata, list(synth.model_tensors(shape, "F32", 1.0)), seed=0)
     flags = ["-f", text, "-c", "32", "--chunks", "9"]
     oracle = [llama_cpp / "bin" / "llama-perplexity", "-m", model, *flags, "-b", "32", "-t", "1", "-fa", "off"]
-    theirs = subprocess.run(oracle, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True).stdout
+    for _ in range(10):  # On a busy machine it can exit before its logger has printed the last lines.
+        theirs = subprocess.run(oracle, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True).stdout
+        if "PPL = " in theirs:
+            break
     ours = perplexity(model, *flags)
     assert figure(ours, "PPL") == pytest.approx(figure(theirs, "PPL"), rel=1e-3)
 

@@ -176,8 +176,9 @@ def test_the_chat_page(temper, device, synth, page, tmp_path):
 
 
 def test_the_chat_page_streams_and_stops(temper, device, synth_model, page):
-    endless = ["--ignore-eos", "-l", "65+100", "-c", 1_000_000]
-    with serving(temper, "-m", synth_model("tiny-llama"), "--device", device, "-t", 1, *endless) as server:
+    endless = ["--ignore-eos", "-l", "65+100", "-c", 32768]
+    model = synth_model("smollm2-135m")  # A tiny one writes faster than a browser on a busy machine can read.
+    with serving(temper, "-m", model, "--device", device, "-t", 1, *endless) as server:
         page.goto(server.url)
         page.fill("#text", "hello")
         page.click("#send")

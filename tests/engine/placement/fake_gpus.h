@@ -114,7 +114,7 @@ struct FakeGpu final : FakeDevice, DiscreteDevice {
 struct FakeMachine {
   static constexpr int64_t kAmple = int64_t{1} << 32;
 
-  explicit FakeMachine(std::vector<int64_t> gpu_bytes, int64_t host_bytes = kAmple)
+  explicit FakeMachine(const std::vector<int64_t>& gpu_bytes, int64_t host_bytes = kAmple)
       : devices(std::make_shared<DeviceSet>([=, this](const std::string& id) {
           OpenedDevice device{.selector = std::make_shared<CostModelSelector>()};
           if (id == "cpu") device.backend = host = std::make_shared<FakeHost>(host_bytes);
