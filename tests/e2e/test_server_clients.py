@@ -176,8 +176,8 @@ def test_the_chat_page(temper, device, synth, page, tmp_path):
 
 
 def test_the_chat_page_streams_and_stops(temper, device, synth_model, page):
-    endless = ["--ignore-eos", "-l", "65+100", "-c", 32768]
-    model = synth_model("smollm2-135m")  # A tiny one writes faster than a browser on a busy machine can read.
+    endless = ["--ignore-eos", "-l", "65+10000", "-c", 32768]
+    model = synth_model("smollm2-135m", "Q8_0")  # A tiny one writes faster than a busy machine's browser reads.
     with serving(temper, "-m", model, "--device", device, "-t", 1, *endless) as server:
         page.goto(server.url)
         page.fill("#text", "hello")
