@@ -3,6 +3,7 @@ project(temper VERSION 0.1.0 LANGUAGES CXX)
 
 option(TEMPER_CUDA "Build the CUDA back end when nvcc is found" ON)
 option(TEMPER_DEV "Build the development tools too" OFF)
+option(TEMPER_PYTHON "Build the Python package" OFF)
 option(TEMPER_TESTS "Build the unit tests" OFF)
 option(TEMPER_WERROR "Treat warnings as errors" OFF)
 
@@ -20,8 +21,11 @@ if(TEMPER_TESTS)
 endif()
 
 # From the bottom layer to the top.
-foreach(layer core quant ops dispatch backends/cpu backends/cuda backends/metal tuner files text models engine server cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
-    add_subdirectory(src/${layer})
-  endif()
+foreach(layer core quant ops dispatch backends/cpu backends/cuda backends/metal tuner files text models engine api server cli)
+  add_subdirectory(src/${layer})
 endforeach()
+
+include(cmake/library.cmake)
+if(TEMPER_PYTHON)
+  add_subdirectory(python)
+endif()

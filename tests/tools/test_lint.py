@@ -25,7 +25,7 @@ def write(root, name, text=""):
         ("src/core/a.h", '#include "ops/b.h"', "src/ops/b.h", "above"),
         ("src/core/a.h", "  #  include <ops/b.h>", "src/ops/b.h", "above"),
         ("src/core/a.h", '#include "../ops/b.h"', "src/ops/b.h", "above"),
-        ("src/engine/a.cpp", '#include "temper/b.h"', "include/temper/b.h", "above"),
+        ("include/temper/a.h", '#include "core/b.h"', "src/core/b.h", "above"),
         ("src/cli/a.cpp", '#include "tests/b.h"', "tests/b.h", "above"),
         ("src/backends/cuda/k/a.cu", '#include "backends/cpu/b.h"', "src/backends/cpu/b.h", "another back end"),
         ("src/misc/a.h", "", "src/core/b.h", "no layer"),

@@ -11,7 +11,7 @@ from lint.tidy import Tidy
 
 ROOT = Path(__file__).resolve().parents[2]
 FOLDERS = (".ci", "examples", "include", "python", "scripts", "src", "tests", "tools")
-C_FAMILY = (".h", ".c", ".cpp", ".mm", ".cu", ".cuh", ".metal")
+C_FAMILY = (".h", ".hpp", ".c", ".cpp", ".mm", ".cu", ".cuh", ".metal")
 
 
 def files_under(folders: Iterable[Path]) -> list[Path]:

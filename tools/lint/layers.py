@@ -9,6 +9,7 @@ BACKENDS = ("src/backends/cpu", "src/backends/cuda", "src/backends/metal")
 
 # From the bottom to the top. Layers on one level may include each other, unless they are back ends.
 LEVELS = (
+    ("include/temper",),  # Installed, so it may include nothing else.
     ("src/core",),
     ("src/quant",),
     ("src/ops",),
@@ -18,9 +19,9 @@ LEVELS = (
     ("src/files", "src/text"),
     ("src/models",),
     ("src/engine",),
-    ("include/temper",),
+    ("src/api",),
     ("src/cli", "src/server", "python"),
-    ("tests", "tools"),
+    ("examples", "tests", "tools"),
 )
 HEIGHT = {layer: height for height, level in enumerate(LEVELS) for layer in level}
 

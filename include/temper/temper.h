@@ -1,0 +1,7 @@
+/* Temper's C API, for C99 and later. No function throws, exits, writes to standard output or handles a signal. */
+#ifndef TEMPER_TEMPER_H
+#define TEMPER_TEMPER_H
+
+#include "temper/status.h"
+
+#endif
