@@ -34,11 +34,4 @@ void AdapterFlags::declare(Flags& flags) {
   flags.add_callback("--lora-scaled", scaled, "An adapter, and how strongly it applies").shown_as("FILE:SCALE");
 }
 
-std::vector<Adapter> AdapterFlags::open(const Checkpoint& base) const {
-  std::vector<Adapter> adapters;
-  adapters.reserve(paths.size());
-  for (const std::string& path : paths) adapters.push_back(open_adapter(path, base));
-  return adapters;
-}
-
 }  // namespace temper

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "cli/flags.h"
-#include "models/adapter.h"
 
 namespace temper {
 
@@ -14,7 +13,6 @@ struct AdapterFlags {
   std::vector<float> scales;  // One for each path.
 
   void declare(Flags& flags);
-  std::vector<Adapter> open(const Checkpoint& base) const;
 };
 
 }  // namespace temper

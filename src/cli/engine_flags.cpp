@@ -1,7 +1,6 @@
 #include "cli/engine_flags.h"
 
 #include "core/log.h"
-#include "models/key_bias.h"
 
 namespace temper {
 namespace {
@@ -9,15 +8,10 @@ namespace {
 void declare_kv_type(Flags& flags, std::string names, DType& target, std::string_view what) {
   const auto assign = [&target](const std::string& name) { target = *dtype_from_name(name); };
   flags.add_callback(std::move(names), assign, fmt::format("The type of the cached {} (default: f16)", what))
-      .one_of({"f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0"});
+      .one_of({std::begin(kCacheTypeNames), std::end(kCacheTypeNames)});
 }
 
 }  // namespace
-
-EngineOptions LoadedModel::fit(EngineOptions options) const {
-  options.adapters = adapter_scales;
-  return placed->fit(std::move(options));
-}
 
 void EngineFlags::declare(Flags& flags) {
   model.declare(flags);
@@ -49,24 +43,15 @@ void EngineFlags::refuse_model_flags() const {
   if (!flag.empty()) throw UsageError(fmt::format("{} applies only to a model: name one with -m", flag));
 }
 
-LoadedModel EngineFlags::load(WithTokenizer tokenizer, const LoadedModel* draft) const {
-  LoadedModel loaded{.checkpoint = open_checkpoint(model.path(), tokenizer)};
-  loaded.model = load_model(loaded.checkpoint, adapters.open(loaded.checkpoint), mtp);
-  loaded.adapter_scales = AdapterScales(adapters.scales);
-  warn_of_key_bias(loaded.checkpoint, options.kv_types.keys);
-  const PlacementRequest request = placement.request(device);
-  EngineOptions wanted = options;
-  wanted.adapters = loaded.adapter_scales;
-  const auto beside = draft != nullptr ? draft->placed : nullptr;
-  const std::shared_ptr<DeviceSet> devices = beside ? beside->devices() : devices_for(request, device);
-  loaded.placed = std::make_shared<PlacedModel>(loaded.model, devices, request, wanted, beside);
-  loaded.device = loaded.placed->device();
-  const bool had_a_choice = !request.gpus.empty() || !placement.last_given.empty() || !request.rules.empty();
-  for (const std::string& line : loaded.placed->report()) {
-    const std::string text = (is_draft ? "for the draft, " : "") + line;
-    had_a_choice ? log_info("{}", text) : log_debug("{}", text);
-  }
-  return loaded;
+ModelChoice EngineFlags::choice() const {
+  return {.path = model.path(),
+          .adapter_paths = adapters.paths,
+          .adapter_scales = adapters.scales,
+          .device = device,
+          .placement = placement.given,
+          .report_placement = !placement.last_given.empty(),
+          .options = options,
+          .mtp = mtp};
 }
 
 }  // namespace temper

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/log.h"
 #include "files/file_io.h"
 
 namespace temper {
@@ -84,42 +83,6 @@ void PlacementFlags::declare(Flags& flags) {
   add(flags, "--no-mmap", "", "Copy all of the CPU's weights into memory", [this](Text) { given.map_weights = false; });
   add(flags, "--no-op-offload", "", "Never send the CPU's weights through a GPU for a long prompt",
       [this](Text) { given.lend_weights = false; });
-}
-
-PlacementRequest PlacementFlags::request(const DeviceFlags& device) const {
-  PlacementRequest request = given;
-  bool names_a_gpu = false;
-  for (TensorRule& rule : request.rules) {
-    rule.device = find_device(rule.device).id;
-    names_a_gpu |= rule.device != "cpu";
-  }
-  if (request.gpu_layers == 0) return request;
-
-  for (const std::string& name : split(device.name, ',')) {
-    const std::string id = find_device(name).id;
-    if (id != "cpu" && std::ranges::count(request.gpus, id) == 0) request.gpus.push_back(id);
-  }
-  if (const std::string best = device.name.empty() ? find_device("").id : "cpu"; best != "cpu") {
-    request.gpus = sibling_devices(best);
-    // Rules that name GPUs were written for layers that are spread over them all.
-    if (request.shares.empty() && !names_a_gpu) request.preferred_gpu = best;
-  }
-  if (request.shares.size() > request.gpus.size()) {
-    log_warning("-ts has {} shares, but {} GPUs are in use", request.shares.size(), request.gpus.size());
-  }
-  return request;
-}
-
-std::shared_ptr<DeviceSet> devices_for(const PlacementRequest& request, const DeviceFlags& flags) {
-  return std::make_shared<DeviceSet>([flags, has_gpus = !request.gpus.empty()](const std::string& id) {
-    DeviceFlags own = flags;
-    own.name = id;
-    if (has_gpus && id == "cpu") {  // A family, or a table for one, is meant for the GPUs.
-      own.options.pose_as.clear();
-      if (own.tuning != "built-in" && own.tuning != "off") own.tuning = "auto";
-    }
-    return own.open();
-  });
 }
 
 }  // namespace temper

@@ -9,8 +9,8 @@
 #include <cstring>
 #include <filesystem>
 
-#include "cli/cpu_threads.h"
 #include "core/log.h"
+#include "engine/loading/device_choice.h"
 #include "files/file_io.h"
 #include "tuner/pool.h"
 

@@ -5,7 +5,7 @@
 #include <thread>
 #include <vector>
 
-#include "server/engine_thread.h"
+#include "engine/engine_thread.h"
 #include "server/http.h"
 #include "server/service.h"
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "server/engine_thread.h"
+#include "engine/engine_thread.h"
 #include "server/http.h"
 #include "server/order.h"
 

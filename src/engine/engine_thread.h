@@ -7,7 +7,7 @@
 
 #include "engine/generator.h"
 
-namespace temper::server {
+namespace temper {
 
 // The one thread that uses a generator, and how the others reach it.
 class EngineThread {
@@ -28,4 +28,4 @@ class EngineThread {
   bool stopped_ = false;
 };
 
-}  // namespace temper::server
+}  // namespace temper

@@ -1,8 +1,8 @@
-#include "server/engine_thread.h"
+#include "engine/engine_thread.h"
 
 #include <utility>
 
-namespace temper::server {
+namespace temper {
 
 void EngineThread::run(Generator& generator) {
   for (;;) {
@@ -36,4 +36,4 @@ GeneratorStatistics EngineThread::statistics() const {
   return statistics_;
 }
 
-}  // namespace temper::server
+}  // namespace temper
