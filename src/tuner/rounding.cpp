@@ -9,7 +9,9 @@ namespace temper {
 
 Rounding rounding_of(const DeviceInfo& device) {
   if (device.id == "reference") return {};
-  return {.half_operands = device.id != "cpu", .int8_activations = device.id == "cpu"};
+  return {.half_operands = device.id != "cpu",
+          .int8_activations = device.id == "cpu",
+          .half_delta_net = device.id.starts_with("cuda")};
 }
 
 double root_mean_square(std::span<const double> values) { return std::sqrt(dot(values, values) / values.size()); }

@@ -21,6 +21,7 @@ constexpr double unit_roundoff(DType dtype) {
 struct Rounding {
   bool half_operands = false;     // Factors of a matrix product, and scratch between operators, may have 16 bits.
   bool int8_activations = false;  // Activations may have 8 bits where they meet quantized weights.
+  bool half_delta_net = false;    // A delta net's rows, and its chunks' factors, may have 16 bits.
 
   // A few f32 steps, or an approximate exponential or reciprocal.
   static constexpr double kArithmetic = 0x1p-20;

@@ -70,6 +70,16 @@ def test_models_match_the_cpu_with_and_without_an_adapter(logits, tiny, architec
     assert distance(*on_the_cpu) > 2e-2
 
 
+@pytest.mark.parametrize("order", ["forward", "reverse"])
+def test_a_hybrids_prompt_is_chunked_and_matches_the_cpu(temper, logits, tiny, tmp_path, order):
+    model, tokens, path = tiny("qwen35")[0], np.random.default_rng(1).integers(0, 512, 150), tmp_path / "emulated.npy"
+    flags = ["--device", EMULATOR, "--tokens", ",".join(map(str, tokens)), "-ub", 83, "-o", path, "--explain"]
+    log = temper("logits", "-m", model, *flags, env={"TEMPER_EMU_ORDER": order}).stderr
+    choices = [line for line in log.splitlines() if "delta_net prompt" in line]
+    assert choices and all("chunked(" in line for line in choices)
+    assert distance(np.load(path), logits(model, tokens, "-t", 1, device="cpu")) < 2e-3
+
+
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_quantized_caches_match_the_cpu(logits, tiny, architecture):
     run = functools.partial(logits, tiny(architecture)[0], TOKENS, "-ctk", "q8_0", "-ctv", "q5_1", "-t", 1)

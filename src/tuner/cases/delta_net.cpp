@@ -32,11 +32,12 @@ constexpr Step kPromptScript[] = {{.logged = false},
                                   {.rows = 1}};
 
 // The error of a head's normalised output is about the same in all of its elements. The recurrence corrects its own
-// roundings as it goes. The chunked form, which prompts may take, sums a tile of 16 rows' before it can.
+// roundings as it goes. Chunks of 16-bit factors, which prompts may take, sum 16 rows' before they can.
 Tolerance tolerance_of(const DeltaNet& op, int64_t rows, RowKind kind) {
   return [op, rows, kind](const ReferenceMemory& memory, const Rounding& rounding) {
-    const double terms = kind == RowKind::Prompt && rounding.half_operands ? 16 : 4;
-    const double error = kNoiseDeviations * std::sqrt(terms) * rounding.operand();
+    const double terms = kind == RowKind::Prompt && rounding.half_delta_net ? 16 : 4;
+    const double error =
+        kNoiseDeviations * std::sqrt(terms) * (rounding.half_delta_net ? rounding.operand() : Rounding::kArithmetic);
     const std::vector<double> gains = memory.all(op.gain);
     std::vector<double> tolerances;
     for (int64_t row = 0; row < rows; ++row) {

@@ -5,6 +5,7 @@
 #include "dispatch/registry.h"
 #include "metal-emu/emulator.h"
 #include "ops/attention.h"
+#include "ops/delta_net.h"
 #include "ops/linear.h"
 #include "ops/matmul.h"
 #include "ops/plan.h"
@@ -98,6 +99,30 @@ TEST(MetalChoice, AttentionIsTiledForPromptsAtEveryHeadSize) {
   }
   EXPECT_THAT(attention(RowKind::Prompt, 1, 128, 128), StartsWith("vector("));
   EXPECT_EQ(attention(RowKind::Prompt, 1, 72, 72), "none");
+}
+
+TEST(MetalChoice, ADeltaNetIsChunkedForPromptsAndRecurrentForDecodeRows) {
+  for (const int heads : {16, 32, 48}) {
+    const DeltaShape shape{16, heads, 128, 128};
+    const auto choice = [&](RowKind row_kind, int64_t rows) {
+      const auto make = [&](auto tensor) {
+        return DeltaNet{.shape = shape,
+                        .x = tensor({rows, shape.columns()}),
+                        .taps = tensor({kConvTaps, shape.channels()}),
+                        .rate = tensor({heads}),
+                        .step_bias = tensor({heads}),
+                        .gain = tensor({shape.value_dim}),
+                        .sequences = tensor({1, 7}, DType::I32),
+                        .max_sequence_rows = rows,
+                        .logged = row_kind == RowKind::Decode,
+                        .states = tensor({1, shape.state_floats()})};
+      };
+      return probe(row_kind, make).choice;
+    };
+    for (const int64_t rows : {64, 512, 4096}) EXPECT_THAT(choice(RowKind::Prompt, rows), StartsWith("chunked("));
+    EXPECT_THAT(choice(RowKind::Prompt, 1), StartsWith("recurrent("));
+    EXPECT_THAT(choice(RowKind::Decode, kLogRows), StartsWith("recurrent("));
+  }
 }
 
 TEST(MetalChoice, OneLongRowIsCutIntoPartsAndManyAreNot) {

@@ -10,7 +10,7 @@ void add_linear_families(Registry<Builder>& registry, Pipelines& pipelines);
 void add_expert_families(Registry<Builder>& registry, Pipelines& pipelines);
 void add_attention_families(Registry<Builder>& registry, Pipelines& pipelines);
 void add_latent_families(Registry<Builder>& registry, Pipelines& pipelines);
-void add_delta_net_family(Registry<Builder>& registry);
+void add_delta_net_families(Registry<Builder>& registry, Pipelines& pipelines);
 void add_row_families(Registry<Builder>& registry, Pipelines& pipelines);
 void add_reduce_families(Registry<Builder>& registry, Pipelines& pipelines);
 
@@ -19,7 +19,7 @@ inline void add_families(Registry<Builder>& registry, Pipelines& pipelines) {
   add_expert_families(registry, pipelines);
   add_attention_families(registry, pipelines);
   add_latent_families(registry, pipelines);
-  add_delta_net_family(registry);
+  add_delta_net_families(registry, pipelines);
   add_row_families(registry, pipelines);
   add_reduce_families(registry, pipelines);
 }

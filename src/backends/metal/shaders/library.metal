@@ -2,7 +2,9 @@
 
 #include "backends/metal/shaders/attention_tiled.metal"
 #include "backends/metal/shaders/attention_vector.metal"
+#include "backends/metal/shaders/delta_chunked.metal"
 #include "backends/metal/shaders/delta_net.metal"
+#include "backends/metal/shaders/delta_recurrent.metal"
 #include "backends/metal/shaders/experts.metal"
 #include "backends/metal/shaders/gate.metal"
 #include "backends/metal/shaders/gather.metal"
