@@ -8,12 +8,8 @@ option(TEMPER_TESTS "Build the unit tests" OFF)
 option(TEMPER_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/toolchain.cmake)
+include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
-
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
 
 if(TEMPER_TESTS)
   find_package(GTest REQUIRED)
@@ -26,6 +22,7 @@ foreach(layer core quant ops dispatch backends/cpu backends/cuda backends/metal 
 endforeach()
 
 include(cmake/library.cmake)
+include(cmake/install.cmake)
 if(TEMPER_PYTHON)
   add_subdirectory(python)
 endif()

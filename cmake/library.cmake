@@ -8,8 +8,10 @@ target_include_directories(temper_library INTERFACE $<BUILD_INTERFACE:${PROJECT_
 set_target_properties(temper_library PROPERTIES OUTPUT_NAME temper EXPORT_NAME temper SOVERSION 1)
 
 if(APPLE)
+  set(TEMPER_ORIGIN @loader_path)
   target_link_options(temper_library PRIVATE "LINKER:-exported_symbol,_temper_*")
 else()
+  set(TEMPER_ORIGIN $ORIGIN)
   target_link_options(temper_library PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
   set_target_properties(temper_library PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 endif()

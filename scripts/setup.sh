@@ -33,6 +33,7 @@ APT_TEST="
   libgtest-dev
   librapidcheck-dev
   mold
+  python3-dev
   python3-venv
   qemu-user
   shellcheck
@@ -209,7 +210,7 @@ cached() { sed -n "s/^$1:[A-Z]*=//p" "$BUILD/CMakeCache.txt" 2>/dev/null; }
 # configure [OPTION...] turns these CMake options on. Others keep their values, so that one script does not undo
 # another's build.
 configure() {
-  local option flags='' current=yes
+  local option flags='' python='' current=yes
   # CMake cannot use the cache of a checkout that has moved, or of another generator.
   if [ ! "$(cached CMAKE_HOME_DIRECTORY)" -ef "$ROOT" ] || [ "$(cached CMAKE_GENERATOR)" != Ninja ]; then
     rm -rf "$BUILD/CMakeCache.txt" "$BUILD/CMakeFiles" "$BUILD/build.ninja"
@@ -218,9 +219,11 @@ configure() {
   for option in "$@"; do
     flags="$flags -D$option=ON"
     [ "$(cached "$option")" = ON ] || current=no
+    if [ "$option" = TEMPER_PYTHON ]; then python=$VENV/bin/python; fi # The one that has nanobind.
   done
   # shellcheck disable=SC2086
-  [ $current = yes ] || cmake -S "$ROOT" -B "$BUILD" -G Ninja --log-level=WARNING $flags </dev/null >&2
+  [ $current = yes ] || cmake -S "$ROOT" -B "$BUILD" -G Ninja --log-level=WARNING $flags \
+    ${python:+"-DPython_EXECUTABLE=$python"} </dev/null >&2
 }
 
 # Silent when there is nothing to do.

@@ -2,6 +2,7 @@
 #ifndef TEMPER_TEMPER_H
 #define TEMPER_TEMPER_H
 
+#include "temper/model.h"
 #include "temper/status.h"
 
 #endif

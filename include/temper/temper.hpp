@@ -2,4 +2,5 @@
 #pragma once
 
 #include "temper/error.hpp"
+#include "temper/model.hpp"
 #include "temper/temper.h"

@@ -23,7 +23,9 @@ void translate(const std::exception_ptr& failure, void* /*payload*/) {
 
 NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace temper::python;
+  nb::set_leak_warnings(false);  // What a daemon thread holds at exit is no leak of ours.
   nb::register_exception_translator(translate);
+  bind_model(module);
   module.def("version", temper_version);
   module.def("set_log_level", [](temper_log_level level) { temper::check(temper_set_log_level(level)); });
 }

@@ -2,6 +2,19 @@
 
 from temper import _native
 from temper._errors import Error, InvalidArgument, OutOfMemory
+from temper._log import set_log_level
+from temper._model import GenerateOptions, Model, download
+from temper._stream import Reply, Stream
 
-__all__ = ["Error", "InvalidArgument", "OutOfMemory"]
+__all__ = [
+    "Error",
+    "GenerateOptions",
+    "InvalidArgument",
+    "Model",
+    "OutOfMemory",
+    "Reply",
+    "Stream",
+    "download",
+    "set_log_level",
+]
 __version__ = _native.version()

@@ -47,6 +47,15 @@ temper_status record_failure() noexcept {
   }
 }
 
+void require_range(int64_t value, int64_t lowest, int64_t highest, const char* name) {
+  require_argument(value >= lowest && value <= highest, "{} is {}; it must be from {} to {}", name, value, lowest,
+                   highest);
+}
+
+void require_flags(uint64_t flags, uint64_t known) {
+  require_argument((flags & ~known) == 0, "this function has no flag {:#x}", flags & ~known);
+}
+
 void require_known_options(const void* options, size_t size, size_t known_size, const char* name) {
   require_argument(size >= sizeof(size_t) && size <= kMaxOptionsBytes && size % sizeof(size_t) == 0,
                    "the struct_size of {0} is {1}: call {0}_init first", name, size);

@@ -3,6 +3,7 @@
 // What a function of the C API needs to take its arguments and to report its failures.
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <span>
 
@@ -21,6 +22,9 @@ template <class... Args>
 void require_argument(bool condition, fmt::format_string<Args...> format, Args&&... args) {
   if (!condition) throw InvalidArgument(fmt::vformat(format, fmt::make_format_args(args...)));
 }
+
+void require_range(int64_t value, int64_t lowest, int64_t highest, const char* name);
+void require_flags(uint64_t flags, uint64_t known);
 
 // Calls code of the layers below whose only Errors are refusals of the caller's arguments.
 template <class Check>
@@ -58,6 +62,21 @@ template <class T>
 std::span<T> array_of(T* first, size_t count, const char* name) {
   require_argument(first != nullptr || count == 0, "{} is null, but has a size of {}", name, count);
   return {first, count};
+}
+
+// A place for a result, which stays null or zero if the call fails.
+template <class T>
+T& cleared(T* result, const char* name) {
+  return not_null(result, name) = {};
+}
+
+// For temper_free to free. A zero follows the values.
+template <class T>
+T* copy_for_caller(std::span<const T> values) {
+  auto* copy = static_cast<T*>(std::calloc(values.size() + 1, sizeof(T)));
+  if (copy == nullptr) throw std::bad_alloc();
+  std::ranges::copy(values, copy);
+  return copy;
 }
 
 // A struct of options starts with `size_t struct_size` and grows only at its end, where it may have no padding: a

@@ -1,6 +1,3 @@
-find_package(CLI11 REQUIRED)
-pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
-
 # Commands register themselves, as back ends do, so their objects are linked whole.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.cpp)

@@ -1,4 +1,2 @@
-pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
-
 temper_layer(engine PUBLIC temper_models temper_dispatch temper_text PRIVATE PkgConfig::PCRE2)
 temper_tests(engine temper_engine temper_backends)

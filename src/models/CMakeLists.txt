@@ -1,4 +1,2 @@
-pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
-
 temper_layer(models PUBLIC temper_ops temper_files temper_text PRIVATE PkgConfig::PCRE2 nlohmann_json::nlohmann_json)
 temper_tests(models temper_models)

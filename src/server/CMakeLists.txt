@@ -1,5 +1,3 @@
-find_path(BOOST_INCLUDE_DIR boost/beast/http/parser.hpp REQUIRED)
-
 temper_layer(server PUBLIC temper_engine temper_text PRIVATE Threads::Threads nlohmann_json::nlohmann_json)
 target_include_directories(temper_server SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
 target_compile_definitions(temper_server PRIVATE BOOST_ASIO_NO_DEPRECATED TEMPER_VERSION="${PROJECT_VERSION}")
