@@ -11,3 +11,7 @@ target_link_libraries(generate PRIVATE temper::temper)
 add_executable(chat chat.cpp)
 target_compile_features(chat PRIVATE cxx_std_20)
 target_link_libraries(chat PRIVATE temper::temper)
+
+add_executable(operators operators.cpp)
+target_compile_features(operators PRIVATE cxx_std_20)
+target_link_libraries(operators PRIVATE temper::temper)

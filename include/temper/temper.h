@@ -3,6 +3,7 @@
 #define TEMPER_TEMPER_H
 
 #include "temper/model.h"
+#include "temper/ops.h"
 #include "temper/status.h"
 
 #endif

@@ -3,4 +3,5 @@
 
 #include "temper/error.hpp"
 #include "temper/model.hpp"
+#include "temper/ops.hpp"
 #include "temper/temper.h"

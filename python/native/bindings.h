@@ -28,5 +28,6 @@ class ReleasedGil {
 };
 
 void bind_model(nb::module_& module);
+void bind_ops(nb::module_& module);
 
 }  // namespace temper::python

@@ -28,4 +28,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_model(module);
   module.def("version", temper_version);
   module.def("set_log_level", [](temper_log_level level) { temper::check(temper_set_log_level(level)); });
+  bind_ops(module);
 }

@@ -1,6 +1,6 @@
 """Runs GGUF language models on CUDA, Metal and CPUs."""
 
-from temper import _native
+from temper import _native, ops
 from temper._errors import Error, InvalidArgument, OutOfMemory
 from temper._log import set_log_level
 from temper._model import GenerateOptions, Model, download
@@ -15,6 +15,7 @@ __all__ = [
     "Reply",
     "Stream",
     "download",
+    "ops",
     "set_log_level",
 ]
 __version__ = _native.version()

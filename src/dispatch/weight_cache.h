@@ -22,10 +22,14 @@ class WeightCache {
     if (const auto found = entries_.find(key); found != entries_.end() && !found->second.expired()) {
       return found->second.packed;
     }
-    std::erase_if(entries_, [](const auto& entry) { return entry.second.expired(); });
+    drop_expired();
     const std::shared_ptr<const Packed> packed = pack();
     entries_[key] = {{sources.begin(), sources.end()}, packed};
     return packed;
+  }
+
+  void drop_expired() {
+    std::erase_if(entries_, [](const auto& entry) { return entry.second.expired(); });
   }
 
  private:

@@ -59,6 +59,7 @@ def test_a_cmake_project_links_the_library(prefix, greedy, path, tmp_path):
     run("cmake", "--build", build)
     assert run(build / "generate", path, "Once") == greedy("--raw", "-p", "Once", "-n", 32) + "\n"
     assert run(build / "chat", path, input="Hello\n") == greedy("-p", "Hello", "-n", 256) + "\n"
+    assert run(build / "operators") == "row 0: class 0, with probability 0.95\nrow 1: class 1, with probability 0.88\n"
 
 
 def test_pkg_config_builds_strict_c99(prefix, greedy, path, tmp_path):

@@ -74,9 +74,12 @@ Ref<std::byte> Builder::locate(const Value& value, size_t alignment) {
     return {.arena = &runtime_.scratch, .offset_bytes = scratch_.offsets[value.tensor] + offset};
   }
   if (tensor.storage == Storage::Bound) {
+    kept_.push_back(tensor.buffer);
+    if (const auto* borrowed = dynamic_cast<const BorrowedBuffer*>(tensor.buffer.get())) {
+      return {.arena = &borrowed->memory, .offset_bytes = tensor.offset_bytes + offset};
+    }
     const auto* buffer = dynamic_cast<const HostBuffer*>(tensor.buffer.get());
     require(buffer != nullptr, "cpu: a plan uses another device's memory");
-    kept_.push_back(tensor.buffer);
     return {.fixed = buffer->data(), .offset_bytes = tensor.offset_bytes + offset};
   }
   Weight weight = runtime_.in_file_order(tensor.weight);

@@ -66,6 +66,14 @@ void Arena::grow_to(int64_t bytes) {
   data_ = mapping_->data();
 }
 
+void BorrowedBuffer::write(int64_t offset, std::span<const std::byte> source) {
+  std::ranges::copy(source, memory.data() + offset);
+}
+
+void BorrowedBuffer::read(int64_t offset, std::span<std::byte> target) {
+  std::copy_n(memory.data() + offset, target.size(), target.begin());
+}
+
 std::shared_ptr<std::byte> WeightHeap::allocate(int64_t bytes) {
   std::shared_ptr<Mapping> slab = slab_.lock();
   if (!slab || used_ + bytes > slab->size()) {

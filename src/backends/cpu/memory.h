@@ -51,10 +51,27 @@ class Arena {
  public:
   std::byte* data() const { return data_; }
   void grow_to(int64_t bytes);
+  void point_at(std::byte* memory) { data_ = memory; }  // In place of growing.
 
  private:
   std::unique_ptr<Mapping> mapping_;
   std::byte* data_ = nullptr;
+};
+
+// Stands in a plan for the memory of whoever calls an operator directly, which is elsewhere in each run.
+class BorrowedBuffer final : public Buffer {
+ public:
+  explicit BorrowedBuffer(int64_t bytes) : size_(bytes) {}
+
+  int64_t size() const override { return size_; }
+  void write(int64_t offset, std::span<const std::byte> source) override;
+  void read(int64_t offset, std::span<std::byte> target) override;
+  void commit(int64_t /*bytes*/) override {}
+
+  Arena memory;
+
+ private:
+  int64_t size_;
 };
 
 // Lays weights end to end in large slabs, so that small tensors get huge pages too. A slab goes with its last tensor.

@@ -103,7 +103,7 @@ Activations Builder::half_activations(const Value& value) {
 
 const std::byte* Builder::packed(const std::vector<Weight>& sources, WeightLayout layout,
                                  const std::function<std::shared_ptr<DeviceBuffer>()>& pack) {
-  return keep(resources_.weights.get(sources, static_cast<int>(layout), pack));
+  return keep(resources_.weights->get(sources, static_cast<int>(layout), pack));
 }
 
 std::byte* Builder::workspace_bytes(int64_t bytes) {
@@ -136,6 +136,18 @@ std::byte* Builder::keep(const std::shared_ptr<const DeviceBuffer>& buffer) {
 std::unique_ptr<Program> Builder::finish() && {
   const bool has_transfers = segment_ != nullptr && !(segment_->received.empty() && segment_->sent.empty());
   return std::make_unique<GraphProgram>(gpu(), std::move(phases_), std::move(kept_), has_transfers);
+}
+
+void Builder::launch_on(const Gpu& device) const {
+  TEMPER_ASSERT(phases_.size() == 1);
+  for (const auto& work : phases_.front().work) work(device);
+}
+
+void Builder::restart() {
+  phases_.front().work.clear();
+  open_chain_ = nullptr;
+  last_shared_bytes_ = 0;
+  begin_operator();
 }
 
 }  // namespace temper::cuda

@@ -26,7 +26,7 @@ struct Resources {
   SharedArena workspace;
   SharedArena counters;
   Uploader uploader;
-  WeightCache<DeviceBuffer> weights;
+  std::shared_ptr<WeightCache<DeviceBuffer>> weights = std::make_shared<WeightCache<DeviceBuffer>>();
 };
 
 // The orders in which constants are kept on the device.
@@ -94,6 +94,11 @@ class Builder {
 
   void begin_operator() { workspace_used_ = 0; }
   std::unique_ptr<Program> finish() &&;
+
+  // In place of finish(), for a direct call: puts what is recorded straight into the stream of `device`.
+  void launch_on(const Gpu& device) const;
+  // Forgets what is recorded, and keeps its memory.
+  void restart();
 
  private:
   void* untyped_address(const Value& value);

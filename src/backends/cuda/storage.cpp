@@ -54,6 +54,8 @@ std::vector<bool> choose_half_tensors(const Plan& plan) {
     }
     if (is_routed_norm(plan, op)) --float_uses[op.as<Norm>().out.tensor];  // Its Route does not read it.
   }
+  // A product that ends the plan is a direct call's result, which may be beyond the range of f16.
+  if (!plan.ops().empty() && plan.ops().back().is<Linear>()) ++float_uses[plan.ops().back().as<Linear>().out.tensor];
   std::vector<bool> is_half(float_uses.size());
   for (size_t i = 0; i < is_half.size(); ++i) {
     const PlanTensor& tensor = plan.tensors()[i];

@@ -6,8 +6,7 @@
 
 #include "backends/cpu/host.h"
 #include "core/log.h"
-#include "dispatch/tuned_selector.h"
-#include "files/file_io.h"
+#include "engine/loading/tuning_tables.h"
 
 namespace temper {
 namespace {
@@ -17,14 +16,6 @@ struct Selectors {
   TunedSelector inner;
   ExplainingSelector outer{inner};
 };
-
-void add_user_table(TunedSelector& selector, const std::string& path) {
-  try {
-    selector.add_user_table(path, read_text_file(path, kMaxTableBytes));
-  } catch (const Error& error) {
-    log_warning("a tuning table is set aside: {}", error.what());
-  }
-}
 
 }  // namespace
 
@@ -50,9 +41,7 @@ OpenedDevice DeviceChoice::open() const {
   auto backend = open_device(name, {.threads = std::max(options.threads, 0), .pose_as = options.pose_as});
   const std::string& family = backend->device().family;
   const auto selectors = std::make_shared<Selectors>(family, cpu_threads(backend->device(), options));
-  const std::string own_table = names_table() ? tuning : user_table_path(family);
-  if (names_table() || (tuning == "auto" && path_exists(own_table))) add_user_table(selectors->inner, own_table);
-  if (tuning != "off") selectors->inner.add_built_in_table();
+  add_tuning_tables(selectors->inner, family, *this);
   Selector* selector = explain ? static_cast<Selector*>(&selectors->outer) : &selectors->inner;
   return {.backend = std::move(backend), .selector = {selectors, selector}};
 }

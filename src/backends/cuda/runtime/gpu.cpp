@@ -19,6 +19,8 @@ Gpu::Gpu(int device_ordinal, std::string_view pose_as) : ordinal(device_ordinal)
   cudaFuncAttributes loaded{};
   check(cudaFuncGetAttributes(&loaded, reinterpret_cast<const void*>(read_probe())), "load code for this GPU");
 
+  family = fmt::format("sm_{}{}", attribute(cudaDevAttrComputeCapabilityMajor),
+                       attribute(cudaDevAttrComputeCapabilityMinor));
   multiprocessors = attribute(cudaDevAttrMultiProcessorCount);
   shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
   if (!pose_as.empty()) shared_bytes = std::min(shared_bytes, (pose_as == "sm_80" ? 163 : 99) * 1024);
@@ -30,8 +32,10 @@ Gpu::Gpu(int device_ordinal, std::string_view pose_as) : ordinal(device_ordinal)
 
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-  stream_.reset(stream);
+  stream_.reset(stream, cudaStreamDestroy);
 }
+
+Gpu::Gpu(const Gpu& other, cudaStream_t stream) : Gpu(other) { stream_ = {other.stream_, stream}; }
 
 void Gpu::make_current() const { check(cudaSetDevice(ordinal), "open the device"); }
 

@@ -27,7 +27,10 @@ Owned<cudaEvent_t, cudaEventDestroy> make_event() {
 }  // namespace
 
 void launch_untyped(const Gpu& gpu, const void* kernel, const Grid& grid, const void* params, Start start) {
-  if (!grid.keeps_l1) configure_shared_memory(gpu, kernel);
+  if (!grid.keeps_l1 && !gpu.configured_kernels.contains(kernel)) {
+    configure_shared_memory(gpu, kernel);
+    gpu.configured_kernels.insert(kernel);
+  }
   if (grid.cluster_blocks > kPortableClusterBlocks) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1), "configure a kernel");
   }
