@@ -216,6 +216,10 @@ configure() {
     rm -rf "$BUILD/CMakeCache.txt" "$BUILD/CMakeFiles" "$BUILD/build.ninja"
   fi
   [ -f "$BUILD/build.ninja" ] || current=no
+  # The Python package is built with the tests' environment, which may have been deleted since.
+  if [ "$(cached TEMPER_PYTHON)" = ON ] && [ ! -x "$(cached Python_EXECUTABLE)" ]; then
+    flags=-DTEMPER_PYTHON=OFF current=no
+  fi
   for option in "$@"; do
     flags="$flags -D$option=ON"
     [ "$(cached "$option")" = ON ] || current=no

@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <cmath>
-
 #include "api/boundary.h"
 #include "api/session.h"
 #include "files/hub.h"
@@ -49,10 +47,10 @@ ModelChoice target_of(const char* path, const temper_model_options& options) {
                                               cache_type(options.cache_type_v, "cache_type_v")}}};
   if (options.gpu_layers >= 0) target.placement.gpu_layers = options.gpu_layers;
   for (const temper_adapter& adapter : array_of(options.adapters, options.adapter_count, "adapters")) {
-    require_argument(std::isfinite(adapter.scale), "an adapter's scale is {}; it must be finite", adapter.scale);
     target.adapter_paths.emplace_back(&not_null(adapter.path, "an adapter's path"));
     target.adapter_scales.push_back(adapter.scale);
   }
+  checking_arguments([&] { return AdapterScales(target.adapter_scales); });
   return target;
 }
 

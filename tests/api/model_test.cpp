@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <future>
 
 #include "api/tiny_model.h"
@@ -45,6 +46,7 @@ TEST(Model, RefusesWhatItCannotOpen) {
   EXPECT_THAT([] { open({.speculation = "draft-simple"}); }, is_refused("needs a draft model"));
   EXPECT_THAT([] { open({.speculation = "magic"}); }, is_refused("ngram-simple"));
   EXPECT_THAT([] { open({.chat_template = "{% for %}"}); }, is_refused("template"));
+  EXPECT_THAT([] { open({.adapters = {{"a.gguf", NAN}}}); }, is_refused("scale"));
   EXPECT_THAT([] { open({.adapters = {{"absent-adapter.gguf"}}}); }, fails(TEMPER_FAILED, "absent-adapter.gguf"));
 }
 
