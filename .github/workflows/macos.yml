@@ -23,6 +23,9 @@ jobs:
       - name: Build
         run: scripts/build
 
+      - name: Build and install the library
+        run: cmake --build build && cmake --install build --prefix prefix && prefix/bin/temper devices
+
       # The build carries on without a metallib, so that a Mac without Xcode can build. Here it must not.
       - name: Require that Apple's compiler accepted the kernels
         run: test -s build/src/backends/metal/library_code.metallib
