@@ -57,6 +57,12 @@ def _tokens(tokens: Iterable[SupportsIndex]) -> list[int]:
     return ids
 
 
+def _as_json(value: object) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"a chat request cannot hold {reprlib.repr(value)}")
+    return dict(value)
+
+
 def download(reference: str) -> Path:
     """The path of "owner/name[:quant]" in the Hugging Face cache, into which it is downloaded if need be."""
     return Path(os.fsdecode(_native.download(_text(reference))))
@@ -164,7 +170,7 @@ class Model:
     ) -> list[int]:
         """The prompt for the next reply. The arguments are as in OpenAI's API."""
         request = {"messages": messages, "tools": tools, "chat_template_kwargs": chat_template_kwargs}
-        return self._model.tokenize_chat_json(json.dumps(request, default=dict))
+        return self._model.tokenize_chat_json(json.dumps(request, default=_as_json))
 
     def generate(self, prompt: str | Iterable[SupportsIndex], **options: Unpack[GenerateOptions]) -> Stream:
         """Starts to continue a text or a list of tokens, as it is. Streams that overlap run in one batch."""

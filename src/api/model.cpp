@@ -4,6 +4,7 @@
 
 #include "api/boundary.h"
 #include "api/session.h"
+#include "files/file_io.h"
 #include "files/hub.h"
 
 namespace temper::api {
@@ -34,6 +35,14 @@ Speculation speculation_of(const temper_model_options& options) {
   require_argument(has_draft == (named == Speculation::DraftModel), "the speculation '{}' {} draft model", name,
                    has_draft ? "has no" : "needs a");
   return *named;
+}
+
+// Taken for a template, a name or a path would be the whole of every prompt.
+std::string template_of(const temper_model_options& options) {
+  std::string source = text_of(options.chat_template);
+  require_argument(source.empty() || source == "chatml" || source.find('{') != std::string::npos,
+                   "chat_template is {}; it must be the source of a Jinja template, or chatml", quote(source));
+  return source;
 }
 
 ModelChoice target_of(const char* path, const temper_model_options& options) {
@@ -83,7 +92,7 @@ temper_status temper_model_open(const char* path, const temper_model_options* op
   return guard([&] {
     temper_model*& result = cleared(model, "model");
     const temper_model_options known = read_options(options, kDefaults, "temper_model_options");
-    result = new temper_model{Session::open(choice_of(path, known), text_of(known.chat_template))};
+    result = new temper_model{Session::open(choice_of(path, known), template_of(known))};
   });
 }
 

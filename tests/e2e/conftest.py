@@ -25,6 +25,18 @@ def pytest_addoption(parser):
     group.addoption("--requests", type=int, default=2000, help="the size of the server's load test")
 
 
+class UnbuiltPackage(pytest.Module):
+    def collect(self):
+        pytest.skip("the Python package is not built: scripts/test builds it")
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    """The other tests need only the program."""
+    if module_path.name.startswith("test_python") and not importlib.util.find_spec("temper"):
+        return UnbuiltPackage.from_parent(parent, path=module_path)
+    return None
+
+
 class Temper:
     """Runs the program. Dying by a signal fails the test, whatever status was expected."""
 

@@ -125,6 +125,8 @@ def test_tools_and_keywords_reach_the_template(path, device):
         (lambda model: Model("absent.gguf"), package.Error, "absent.gguf"),
         (lambda model: Model("x", context="big"), TypeError, "context cannot be 'big'"),
         (lambda model: Model("x", adapters="a.gguf"), TypeError, "list"),
+        (lambda model: Model("x", chat_template="mine.jinja"), InvalidArgument, "mine.jinja.*source"),
+        (lambda model: model.chat([{"role": "user", "content": b"x"}]), TypeError, "cannot hold b'x'"),
         (lambda model: model.generate("x", temprature=1), TypeError, "no option temprature"),
         (lambda model: model.generate("x", top_k=2**40), TypeError, "top_k"),
         (lambda model: model.generate("x", top_p=2), ValueError, "top-p is 2"),
