@@ -2,7 +2,10 @@
 
 import ctypes
 import mmap
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -300,6 +303,21 @@ def test_nothing_past_an_array_is_touched(dtype):
         assert (ops.quantized_matmul(x, matrix, out=at_the_edge(rows, width + 2)) == width).all()
         q, k = at_the_edge(1, 1, rows, 16), at_the_edge(1, 1, width, 16)
         np.testing.assert_allclose(ops.attention(q, k, k, mask=x, out=at_the_edge(1, 1, rows, 16)), 1, rtol=1e-3)
+
+
+def test_a_forked_child_computes_and_exits():
+    program = """
+import os, signal, sys, time, numpy
+from temper import ops
+x = numpy.ones((512, 4096), "f")
+ops.softmax(x)
+time.sleep(0.1)  # For the workers to fall asleep.
+if os.fork() == 0:
+    signal.alarm(300)
+    sys.exit(7 if (ops.reduce(x, "sum", 1) == 4096).all() else 1)
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert subprocess.run([sys.executable, "-c", program], cwd=Path(ops.__file__).parents[1]).returncode == 7
 
 
 WRONG = {

@@ -2,6 +2,10 @@
 
 #include "dispatch/direct.h"
 
+#include <unistd.h>
+
+#include <tuple>
+
 #include "backends/cpu/host.h"
 #include "backends/cpu/isa.h"
 #include "backends/cpu/ops/copies.h"
@@ -45,15 +49,20 @@ class CpuCall final : public CompiledCall {
 
 class CpuDirect final : public DirectDevice {
  public:
-  explicit CpuDirect(int threads) : runtime_(kernels_named(""), threads) {
-    runtime_.holding = HostDevice::Weights::Resident;
+  explicit CpuDirect(int threads) : runtime_(std::make_unique<Runtime>(kernels_named(""), threads)) {
+    runtime_->holding = HostDevice::Weights::Resident;
     for (const auto add : {add_softmax, add_reduce, add_matmul, add_linear, add_attention}) {
-      add(registry_, {.kernels = &runtime_.kernels, .threads = threads});
+      add(registry_, {.kernels = &runtime_->kernels, .threads = threads});
     }
   }
 
-  std::string_view family() const override { return runtime_.kernels.name; }
-  int threads() const override { return runtime_.pool.threads(); }
+  // A forked child has none of the pool's threads. It can do their work alone, but would wait for ever to join them.
+  ~CpuDirect() override {
+    if (getpid() != opener_) std::ignore = runtime_.release();
+  }
+
+  std::string_view family() const override { return runtime_->kernels.name; }
+  int threads() const override { return runtime_->pool.threads(); }
   bool borrows_for(std::string_view /*op*/) const override { return true; }
   DType cache_dtype(DType given) const override { return given; }
 
@@ -65,15 +74,16 @@ class CpuDirect final : public DirectDevice {
 
   std::shared_ptr<Buffer> placeholder(int64_t bytes) override { return std::make_shared<BorrowedBuffer>(bytes); }
   std::unique_ptr<CompiledCall> compile(Call call, Selector& selector, void* /*stream*/) override {
-    return std::make_unique<CpuCall>(runtime_, call, registry_, selector);
+    return std::make_unique<CpuCall>(*runtime_, call, registry_, selector);
   }
   void drop_unused_weights() override {
-    runtime_.weights.drop_expired();
-    runtime_.copies.drop_expired();
+    runtime_->weights.drop_expired();
+    runtime_->copies.drop_expired();
   }
 
  private:
-  Runtime runtime_;
+  pid_t opener_ = getpid();
+  std::unique_ptr<Runtime> runtime_;
   Registry<Builder> registry_{"cpu"};
 };
 
