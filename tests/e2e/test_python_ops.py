@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-from temper import InvalidArgument, ops
+from temper import InvalidArgument, _native, ops
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 
@@ -56,6 +56,13 @@ def relaid(x, layout):
 
 
 LAYOUTS = ["dense", "offset", "transposed", "reversed_axes", "stepped", "padded"]
+PRODUCTS = [
+    ((1, 256), (256, 96)),
+    ((2, 1, 33, 67), (3, 67, 45)),
+    ((2, 130, 192), (192, 136)),
+    ((3, 5, 24), (3, 24, 216)),
+    ((9, 16), (2, 16, 8)),
+]
 
 
 def assert_close(got, wanted, error):
@@ -115,7 +122,7 @@ class TestEveryLayout:
         assert torch.equal(ops.reduce(given, "argmax", 1, out=out).long(), x.argmax(1))
 
     def test_matmul(self, randn, dtype, layout):
-        for left, right in [((1, 256), (256, 96)), ((2, 1, 33, 67), (3, 67, 45)), ((2, 130, 192), (192, 136))]:
+        for left, right in PRODUCTS:
             a, b = randn(*left, dtype=dtype), randn(*right, dtype=dtype)
             assert_product(ops.matmul(a, relaid(b, layout)), a, b)
             out = relaid(a.float() @ b.float() * 0, layout)
@@ -298,6 +305,7 @@ def test_nothing_past_an_array_is_touched(dtype):
         np.testing.assert_allclose(ops.softmax(x, mask=x, out=at_the_edge(rows, width)), 1 / width, rtol=1e-3)
         assert (ops.reduce(x, "sum", 0, out=at_the_edge(width)) == rows).all()
         assert (ops.reduce(x, "sum", 1, out=at_the_edge(rows)) == width).all()
+        assert (ops.matmul(x, at_the_edge(width, 21)) == width).all()
         assert (ops.matmul(x, weights.T, out=at_the_edge(rows, width + 2)) == width).all()
         matrix = ops.QuantizedMatrix(weights, f"F{8 * weights.itemsize}", weights.shape)
         assert (ops.quantized_matmul(x, matrix, out=at_the_edge(rows, width + 2)) == width).all()
@@ -389,6 +397,29 @@ def test_arrays_on_two_devices_are_named(gpu, randn):
         ops.matmul(x, x.cpu())
     with pytest.raises(InvalidArgument, match=f"x is on {gpu}, but the matrix is on cpu"):
         ops.quantized_matmul(x, ops.QuantizedMatrix(x, "F32", (4, 4)))
+
+
+def test_the_c_api_refuses_host_memory_for_a_gpu(gpu):
+    x = np.ones(4, "f")
+    with pytest.raises(InvalidArgument, match=f"softmax: x is not in the memory of {gpu}"):
+        _native.OpsDevice(str(gpu)).softmax(x, None, 1.0, False, x, 0)
+
+
+def test_a_thread_keeps_its_cuda_context(gpu, randn):
+    x, out, contexts = randn(16), randn(16), []
+
+    def work():
+        """A new thread has none, and PyTorch would give it one."""
+        _native.OpsDevice(str(gpu)).softmax(scores, None, 1.0, False, target, 0)
+        context = ctypes.c_void_p(1)
+        contexts.append((ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(context)), context.value))
+
+    scores, target = torch.to_dlpack(x), torch.to_dlpack(out)
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+    assert contexts == [(0, None)]
+    assert_softmax(out, x)
 
 
 def every_operator(x, matrix):
