@@ -29,6 +29,14 @@ Argument swapped(Argument argument, int first, int second) {
   return argument;
 }
 
+bool is_row_major(const Argument& argument) {
+  const auto dense = row_major_strides(argument.shape);
+  for (int axis = 0; axis < argument.shape.rank(); ++axis) {
+    if (argument.shape[axis] > 1 && argument.strides[axis] != dense[axis]) return false;
+  }
+  return true;
+}
+
 bool broadcasts(const Shape& from, const Shape& to) {
   for (int axis = -1; axis >= -from.rank(); --axis) {
     if (from.rank() > to.rank() || (from[axis] != 1 && from[axis] != to[axis])) return false;
@@ -79,11 +87,7 @@ class CallBuilder {
 
  private:
   Value lend(const Argument& argument, DType dtype, const Shape& shape) {
-    if (!borrows_ || !argument.is_aligned || argument.dtype != dtype) return {};
-    const auto dense = row_major_strides(argument.shape);
-    for (int axis = 0; axis < argument.shape.rank(); ++axis) {
-      if (argument.shape[axis] > 1 && argument.strides[axis] != dense[axis]) return {};
-    }
+    if (!borrows_ || !argument.is_aligned || argument.dtype != dtype || !is_row_major(argument)) return {};
     call.loans.push_back({argument.index, device_.placeholder(size_bytes(dtype, shape.elements()))});
     return call.plan.bind(call.loans.back().placeholder, 0, dtype, shape);
   }
@@ -186,7 +190,7 @@ std::array<int64_t, Shape::kMaxRank> row_major_strides(const Shape& shape) {
   return strides;
 }
 
-Call plan_call(DirectDevice& device, const SoftmaxCall& call, const Result& result) {
+Ways plan_call(DirectDevice& device, const SoftmaxCall& call, const Result& result) {
   CallBuilder builder(device, Softmax::kName);
   Softmax softmax{.x = builder.input(call.x), .scale = call.scale, .log = call.log, .out = builder.output(result)};
   if (call.mask != nullptr) {
@@ -200,19 +204,19 @@ Call plan_call(DirectDevice& device, const SoftmaxCall& call, const Result& resu
     softmax.mask = builder.input(broadcast(*call.mask, Shape(call.x.shape.extents().last(kept))));
   }
   builder.call.plan.add(softmax);
-  return std::move(builder.call);
+  return {builder.call};
 }
 
-Call plan_call(DirectDevice& device, const ReduceCall& call, const Result& result) {
+Ways plan_call(DirectDevice& device, const ReduceCall& call, const Result& result) {
   CallBuilder builder(device, Reduce::kName);
   builder.call.plan.add(Reduce{.x = builder.input(call.x),
                                .axes = {call.axes.begin(), call.axes.end()},
                                .kind = call.kind,
                                .out = builder.output(result)});
-  return std::move(builder.call);
+  return {builder.call};
 }
 
-Call plan_call(DirectDevice& device, const MatmulCall& call, const Result& result) {
+Ways plan_call(DirectDevice& device, const MatmulCall& call, const Result& result) {
   const Shape& a = call.a.shape;
   const Shape& b = call.b.shape;
   Expect("matmul", "a", outline(call.a)).dtype(kFloats);
@@ -226,14 +230,20 @@ Call plan_call(DirectDevice& device, const MatmulCall& call, const Result& resul
   require(a.rank() >= 2 && b.rank() >= 2 && a[-1] == b[-2] && leading_axes_agree(),
           "matmul: a has shape {} and b has {}; they must be [..., m, k] and [..., k, n], and broadcast", a.str(),
           b.str());
-  CallBuilder builder(device, Matmul::kName);
-  builder.call.plan.add(Matmul{.a = builder.input(call.a),
-                               .b = builder.input(swapped(call.b, b.rank() - 2, b.rank() - 1)),
-                               .out = builder.output(result)});
-  return std::move(builder.call);
+  const Argument transposed = swapped(call.b, b.rank() - 2, b.rank() - 1);
+  const auto way = [&](bool by_columns) {
+    CallBuilder builder(device, Matmul::kName);
+    builder.call.plan.add(Matmul{.a = builder.input(call.a),
+                                 .b = builder.input(by_columns ? call.b : transposed, call.b.dtype, transposed.shape),
+                                 .out = builder.output(result),
+                                 .b_by_columns = by_columns});
+    return builder.call;
+  };
+  if (call.b.is_aligned && is_row_major(call.b) && !is_row_major(transposed)) return {way(true), way(false)};
+  return {way(false)};
 }
 
-Call plan_call(DirectDevice& device, const QuantizedMatmulCall& call, const Result& result) {
+Ways plan_call(DirectDevice& device, const QuantizedMatmulCall& call, const Result& result) {
   constexpr std::string_view kOp = "quantized_matmul";
   const Shape& x = call.x.shape;
   const Shape& matrix = call.matrix->shape;
@@ -249,10 +259,10 @@ Call plan_call(DirectDevice& device, const QuantizedMatmulCall& call, const Resu
   builder.call.plan.add(Linear{.x = builder.input(call.x, DType::F32, {x.rows(), x.columns()}),
                                .projections = {{.weight = builder.call.plan.weight(call.matrix)}},
                                .out = builder.output(result, DType::F32, {x.rows(), matrix.rows()})});
-  return std::move(builder.call);
+  return {builder.call};
 }
 
-Call plan_call(DirectDevice& device, const AttentionCall& call, const Result& result) {
+Ways plan_call(DirectDevice& device, const AttentionCall& call, const Result& result) {
   const AttentionSizes size(call, result.out);
   CallBuilder builder(device, Attention::kName);
   Plan& plan = builder.call.plan;
@@ -277,7 +287,7 @@ Call plan_call(DirectDevice& device, const AttentionCall& call, const Result& re
                 .scale = call.scale != 0 ? call.scale : 1 / std::sqrt(static_cast<float>(size.key_dim)),
                 .mask = attention_mask(builder, call, size),
                 .out = builder.output({out, result.overlaps_input}, DType::F32, {rows, size.heads * size.value_dim})});
-  return std::move(builder.call);
+  return {builder.call};
 }
 
 }  // namespace temper::api

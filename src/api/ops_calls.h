@@ -44,12 +44,15 @@ struct Result {
   bool overlaps_input = false;
 };
 
+// The ways to make one call, the best first. A device may have no kernel for any but the last.
+using Ways = std::vector<Call>;
+
 // Each throws an Error that names the operator and the argument at fault.
-Call plan_call(DirectDevice& device, const SoftmaxCall& call, const Result& result);
-Call plan_call(DirectDevice& device, const ReduceCall& call, const Result& result);
-Call plan_call(DirectDevice& device, const MatmulCall& call, const Result& result);
-Call plan_call(DirectDevice& device, const QuantizedMatmulCall& call, const Result& result);
-Call plan_call(DirectDevice& device, const AttentionCall& call, const Result& result);
+Ways plan_call(DirectDevice& device, const SoftmaxCall& call, const Result& result);
+Ways plan_call(DirectDevice& device, const ReduceCall& call, const Result& result);
+Ways plan_call(DirectDevice& device, const MatmulCall& call, const Result& result);
+Ways plan_call(DirectDevice& device, const QuantizedMatmulCall& call, const Result& result);
+Ways plan_call(DirectDevice& device, const AttentionCall& call, const Result& result);
 
 std::array<int64_t, Shape::kMaxRank> row_major_strides(const Shape& shape);
 

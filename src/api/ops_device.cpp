@@ -59,8 +59,15 @@ void OpsDevice::dismiss(Weight matrix) {
   device_->drop_unused_weights();
 }
 
-std::unique_ptr<CompiledCall> OpsDevice::compile(Call call, void* stream) {
-  return refusing_unsupported([&] { return device_->compile(std::move(call), selector_, stream); });
+std::unique_ptr<CompiledCall> OpsDevice::compile(const Ways& ways, void* stream) {
+  for (const Call& way : ways) {
+    try {
+      return device_->compile(way, selector_, stream);
+    } catch (const Unsupported& error) {
+      if (&way == &ways.back()) throw InvalidArgument(error.what());
+    }
+  }
+  throw std::logic_error("a call has no way");
 }
 
 // Dropping a call waits for the device, so the older half goes at once.

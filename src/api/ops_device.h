@@ -30,7 +30,7 @@ class OpsDevice {
     uint64_t last_use;
   };
 
-  std::unique_ptr<CompiledCall> compile(Call call, void* stream);
+  std::unique_ptr<CompiledCall> compile(const Ways& ways, void* stream);
   void make_room();
 
   std::string name_;
@@ -66,9 +66,9 @@ class Invocation {
     option(static_cast<const void*>(matrix));
     auto found = owner_.compiled_.find(owner_.key_);
     if (found == owner_.compiled_.end()) {
-      Call planned = checking_arguments([&] { return plan_call(*owner_.device_, call, result); });
+      const Ways ways = checking_arguments([&] { return plan_call(*owner_.device_, call, result); });
       owner_.make_room();
-      OpsDevice::Compiled compiled{.call = owner_.compile(std::move(planned), stream_), .matrix = matrix};
+      OpsDevice::Compiled compiled{.call = owner_.compile(ways, stream_), .matrix = matrix};
       found = owner_.compiled_.emplace(owner_.key_, std::move(compiled)).first;
     }
     found->second.last_use = ++owner_.uses_;

@@ -34,6 +34,13 @@ int64_t first_row(const Value& operand, const Shape& result, int64_t matrix) {
   return row;
 }
 
+// Matrices of [k, n] as matrices of [n, k].
+std::vector<double> by_rows(const std::vector<double>& elements, int64_t n, int64_t k) {
+  std::vector<double> turned(elements.size());
+  for (int64_t i = 0; i < std::ssize(elements); ++i) turned[i - i % (n * k) + i % n * k + i / n % k] = elements[i];
+  return turned;
+}
+
 }  // namespace
 
 Shape Matmul::out_shape() const {
@@ -80,13 +87,14 @@ Cost Matmul::cost() const {
 
 Problem Matmul::problem() const {
   const MatmulLayout sizes = layout();
-  return {.traits = fmt::format("{}x{}>{}{}", name_of(a.dtype), name_of(b.dtype), name_of(out.dtype),
-                                sizes.k % 8 != 0 || sizes.n % 8 != 0 ? " unaligned" : ""),
+  return {.traits =
+              fmt::format("{}x{}>{}{}{}", name_of(a.dtype), name_of(b.dtype), name_of(out.dtype),
+                          b_by_columns ? " by_columns" : "", sizes.k % 8 != 0 || sizes.n % 8 != 0 ? " unaligned" : ""),
           .sizes = {{"batch", sizes.batch}, {"m", sizes.m}, {"n", sizes.n}, {"k", sizes.k}}};
 }
 
 void Matmul::reference(ReferenceMemory& memory) const {
-  const std::vector<double> right = memory.all(b);
+  const std::vector<double> right = b_by_columns ? by_rows(memory.all(b), b.shape[-2], b.columns()) : memory.all(b);
   const int64_t m = a.shape[-2];
   const int64_t k = a.columns();
   std::vector<double> results(out.columns());

@@ -21,9 +21,10 @@ struct MatmulLayout {
 struct Matmul {
   TEMPER_OPERATOR("matmul");
 
-  Value a;    // F32, F16 or BF16 [..., m, k]
-  Value b;    // F32, F16 or BF16 [..., n, k]
-  Value out;  // F32, F16 or BF16 [..., m, n]; F32 unless given.
+  Value a;                    // F32, F16 or BF16 [..., m, k]
+  Value b;                    // F32, F16 or BF16 [..., n, k]
+  Value out;                  // F32, F16 or BF16 [..., m, n]; F32 unless given.
+  bool b_by_columns = false;  // Each matrix of b lies transposed, as [k, n]. Few kernels take that.
 
   // Where one b serves the whole batch, the batch is folded into m.
   MatmulLayout layout() const;

@@ -3,6 +3,8 @@
 
 #include "ops/matmul.h"
 
+#include <cstring>
+
 #include "backends/cpu/ops/families.h"
 #include "backends/cpu/ops/float_tensor.h"
 
@@ -39,6 +41,7 @@ class MatmulLaunch {
         panels_(op.b.dtype, op.b.columns(), kernels_.lanes),
         tiling_(tiling),
         size_(tiling.size),
+        by_columns_(op.b_by_columns),
         a_(builder, op.a),
         b_(builder, op.b),
         out_(builder, op.out),
@@ -72,12 +75,12 @@ class MatmulLaunch {
     const int columns = static_cast<int>(std::min(tiling_.task_columns, size_.n - column));
     const int64_t a_matrix = size_.a.offset(matrix) / (size_.m * size_.k);
     const std::byte* a = staging_.at((a_matrix * a_tiles_ + row / kTileRows) * tile_bytes());
-    const FloatRun b = b_.run(size_.b.offset(matrix) + column * size_.k);
+    const FloatRun b = b_.run(size_.b.offset(matrix) + column * (by_columns_ ? 1 : size_.k));
     auto* sums = reinterpret_cast<float*>(workspace);
 
     if (tiling_.tiled) {
       std::byte* strip = workspace + sums_bytes();
-      panels_.pack(b.data, columns, strip + kStripBytes);
+      by_columns_ ? pack_columns(b, columns, strip + kStripBytes) : panels_.pack(b.data, columns, strip + kStripBytes);
       product_.multiply({.panels = strip + kStripBytes,
                          .panel_bytes = panels_.panel_bytes(),
                          .panel_count = ceil_div(columns, kernels_.lanes),
@@ -101,11 +104,33 @@ class MatmulLaunch {
  private:
   int64_t sums_bytes() const { return tiling_.task_rows * sums_stride_ * int64_t{sizeof(float)}; }
 
+  // What a panel holds for one input is then a run of b.
+  void pack_columns(FloatRun b, int columns, std::byte* panels) const {
+    constexpr int64_t kAhead = 8;  // Inputs. The hardware does not follow steps so long.
+    constexpr int64_t kPiece = 8;  // Bytes: every panel's run is a multiple.
+    const int64_t step = size_bytes(b.dtype, size_.n);
+    const int64_t run = size_bytes(b.dtype, kernels_.lanes);
+    const int64_t width = size_bytes(b.dtype, columns);
+    const int64_t panel_bytes = panels_.panel_bytes();
+    if (width % run != 0) std::memset(panels + width / run * panel_bytes, 0, panel_bytes);
+    for (int64_t input = 0; input < size_.k; ++input) {
+      const std::byte* source = b.data + input * step;
+      std::byte* target = panels + input * run;
+      int64_t at = 0;
+      for (; at + run <= width; at += run, target += panel_bytes) {
+        __builtin_prefetch(source + kAhead * step + at);
+        for (int64_t i = 0; i < run; i += kPiece) std::memcpy(target + i, source + at + i, kPiece);
+      }
+      if (at < width) std::memcpy(target, source + at, width - at);
+    }
+  }
+
   const Kernels& kernels_;
   const Product& product_;
   PanelLayout panels_;
   Tiling tiling_;
   MatmulLayout size_;
+  bool by_columns_;
   FloatTensor a_;
   FloatTensor b_;
   FloatTensor out_;
@@ -141,12 +166,17 @@ double estimate(const Machine& machine, const Op& op, const Tiling& tiling) {
 
 void add_matmul(Registry<Builder>& registry, const Machine& machine) {
   const auto add = [&](std::string_view name, bool tiled, std::vector<Parameter> parameters) {
-    registry.add(
-        {.op = Matmul::kName,
-         .name = name,
-         .parameters = std::move(parameters),
-         .estimate = [=](const Op& op, const Config& config) { return estimate(machine, op, {op, tiled, config}); }},
-        [=](Builder& builder, const Op& op, const Config& config) { record(builder, op, {op, tiled, config}); });
+    registry.add({.op = Matmul::kName,
+                  .name = name,
+                  .parameters = std::move(parameters),
+                  .legal = [=](const Op& op, const Config&) { return tiled || !op.as<Matmul>().b_by_columns; },
+                  .estimate =
+                      [=](const Op& op, const Config& config) {
+                        return estimate(machine, op, {op, tiled, config});
+                      }},
+                 [=](Builder& builder, const Op& op, const Config& config) {
+                   record(builder, op, {op, tiled, config});
+                 });
   };
   add("direct", false, {{"task_columns", {12, 96}}});
   add("tiled", true, {{"task_columns", {48, 192}}, {"task_rows", {64, 512}}});

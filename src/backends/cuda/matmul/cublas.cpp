@@ -9,6 +9,7 @@ namespace temper::cuda {
 namespace {
 
 constexpr uint64_t kMaxWorkspaceBytes = 32 << 20;
+constexpr size_t kMaxRecipes = 4096;
 constexpr uint32_t kAlignmentBytes = 16;  // Of every tensor of a plan.
 
 void* library() {
@@ -24,7 +25,7 @@ void* library() {
 #define TEMPER_CUBLAS(name) reinterpret_cast<decltype(&(name))>(dlsym(library(), #name))
 
 void check(cublasStatus_t status) {
-  require(status == CUBLAS_STATUS_SUCCESS, "cuBLASLt failed: {}", TEMPER_CUBLAS(cublasLtGetStatusString)(status));
+  if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLASLt failed: {}", TEMPER_CUBLAS(cublasLtGetStatusString)(status));
 }
 
 template <class Handle, class... Args>
@@ -70,29 +71,49 @@ auto make_preference() {
 
 bool Cublas::is_installed() { return library() != nullptr; }
 
-void Cublas::record(Builder& builder, const MatmulParams& product, int64_t batch) {
+// The descriptors of one product, and the library's choice of kernel for it.
+struct Cublas::Recipe {
+  Recipe(cublasLtHandle_t handle, const MatmulParams& product, int64_t batch, bool b_by_columns)
+      : operation(make(TEMPER_CUBLAS(cublasLtMatmulDescCreate), TEMPER_CUBLAS(cublasLtMatmulDescDestroy),
+                       CUBLAS_COMPUTE_32F, CUDA_R_32F)),
+        a(make_layout(product.a.dtype, product.m, product.k, batch, product.a.batch.strides[0])),
+        b(make_layout(product.b.dtype, b_by_columns ? product.k : product.n, b_by_columns ? product.n : product.k,
+                      batch, product.b.batch.strides[0])),
+        out(make_layout(product.out_dtype, product.m, product.n, batch, product.m * product.n)) {
+    set(TEMPER_CUBLAS(cublasLtMatmulDescSetAttribute), operation, CUBLASLT_MATMUL_DESC_TRANSA,
+        int32_t{b_by_columns ? CUBLAS_OP_N : CUBLAS_OP_T});
+    int found = 0;
+    check(TEMPER_CUBLAS(cublasLtMatmulAlgoGetHeuristic)(handle, operation.get(), b.get(), a.get(), out.get(), out.get(),
+                                                        make_preference().get(), 1, &best, &found));
+    require(found > 0, "cuBLASLt has no kernel for m={} n={} k={}", product.m, product.n, product.k);
+  }
+
+  std::shared_ptr<cublasLtMatmulDescOpaque_t> operation;
+  std::shared_ptr<cublasLtMatrixLayoutOpaque_t> a;
+  std::shared_ptr<cublasLtMatrixLayoutOpaque_t> b;
+  std::shared_ptr<cublasLtMatrixLayoutOpaque_t> out;
+  cublasLtMatmulHeuristicResult_t best{};
+};
+
+void Cublas::record(Builder& builder, const MatmulParams& product, int64_t batch, bool b_by_columns) {
   if (!handle_) handle_ = make(TEMPER_CUBLAS(cublasLtCreate), TEMPER_CUBLAS(cublasLtDestroy));
   const auto handle = std::static_pointer_cast<cublasLtContext>(handle_);
-  const auto operation = make(TEMPER_CUBLAS(cublasLtMatmulDescCreate), TEMPER_CUBLAS(cublasLtMatmulDescDestroy),
-                              CUBLAS_COMPUTE_32F, CUDA_R_32F);
-  set(TEMPER_CUBLAS(cublasLtMatmulDescSetAttribute), operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t{CUBLAS_OP_T});
-  const auto a = make_layout(product.a.dtype, product.m, product.k, batch, product.a.batch.strides[0]);
-  const auto b = make_layout(product.b.dtype, product.n, product.k, batch, product.b.batch.strides[0]);
-  const auto out = make_layout(product.out_dtype, product.m, product.n, batch, product.m * product.n);
+  if (recipes_.size() > kMaxRecipes) recipes_.clear();
+  auto& recipe =
+      recipes_[{product.m, product.n, product.k, batch, product.a.batch.strides[0], product.b.batch.strides[0],
+                static_cast<int>(product.a.dtype), static_cast<int>(product.out_dtype), b_by_columns}];
+  if (!recipe) recipe = std::make_shared<const Recipe>(handle.get(), product, batch, b_by_columns);
+  const size_t workspace_bytes = recipe->best.workspaceSize;
+  void* workspace = workspace_bytes > 0 ? builder.workspace<std::byte>(workspace_bytes) : nullptr;
 
-  cublasLtMatmulHeuristicResult_t best{};
-  int found = 0;
-  check(TEMPER_CUBLAS(cublasLtMatmulAlgoGetHeuristic)(handle.get(), operation.get(), b.get(), a.get(), out.get(),
-                                                      out.get(), make_preference().get(), 1, &best, &found));
-  require(found > 0, "cuBLASLt has no kernel for m={} n={} k={}", product.m, product.n, product.k);
-  void* workspace = best.workspaceSize > 0 ? builder.workspace<std::byte>(best.workspaceSize) : nullptr;
-
-  builder.enqueue([=](const Gpu& gpu) {
+  builder.enqueue([=, recipe = recipe](const Gpu& gpu) {
+    static const auto multiply = TEMPER_CUBLAS(cublasLtMatmul);
     const float one = 1;
     const float zero = 0;
-    check(TEMPER_CUBLAS(cublasLtMatmul)(handle.get(), operation.get(), &one, product.b.data, b.get(), product.a.data,
-                                        a.get(), &zero, product.out, out.get(), product.out, out.get(), &best.algo,
-                                        workspace, best.workspaceSize, gpu.stream()));
+    const auto& [operation, a, b, out, best] = *recipe;
+    check(multiply(handle.get(), operation.get(), &one, product.b.data, b.get(), product.a.data, a.get(), &zero,
+                   product.out, out.get(), product.out, out.get(), &best.algo, workspace, workspace_bytes,
+                   gpu.stream()));
   });
 }
 

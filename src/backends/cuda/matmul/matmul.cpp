@@ -32,7 +32,9 @@ class Product {
     return op_.b.dtype == DType::F32 || op_.b.dtype == op_.a.dtype ? std::optional(op_.a.dtype) : std::nullopt;
   }
   bool suits_tensor_cores() const { return common_dtype().value_or(DType::F32) != DType::F32; }
+  bool b_by_columns() const { return op_.b_by_columns; }
   bool suits_cublas() const {
+    if (b_by_columns() && (op_.a.dtype != op_.b.dtype || !is_aligned() || size_.n % 8 != 0)) return false;
     return common_dtype() && (op_.out.dtype == DType::F32 || op_.out.dtype == common_dtype()) && size_.a.rank <= 1 &&
            size_.b.rank <= 1 && size_.batch <= kMaxCublasBatch && std::max({size_.m, size_.n, size_.k}) < 1 << 30;
   }
@@ -249,7 +251,7 @@ struct Library {
   }
 
   void record(Builder& builder, const Product& product, const Config&) const {
-    cublas->record(builder, product.converted(builder, true), product.size().batch);
+    cublas->record(builder, product.converted(builder, true), product.size().batch, product.b_by_columns());
   }
 
   std::shared_ptr<Cublas> cublas = std::make_shared<Cublas>();
@@ -261,8 +263,15 @@ void add_family(Kernels& kernels, const Gpu& gpu) {
                .name = Family::kName,
                .version = 4,
                .parameters = Family::parameters(),
-               .legal = [&gpu](const Op& op, const Config& config) { return Family::legal({gpu, op}, config); },
-               .estimate = [&gpu](const Op& op, const Config& config) { return Family::estimate({gpu, op}, config); }},
+               .legal =
+                   [&gpu](const Op& op, const Config& config) {
+                     return (std::is_same_v<Family, Library> || !op.as<Matmul>().b_by_columns) &&
+                            Family::legal({gpu, op}, config);
+                   },
+               .estimate =
+                   [&gpu](const Op& op, const Config& config) {
+                     return Family::estimate({gpu, op}, config);
+                   }},
               [family = Family{}](Builder& builder, const Op& op, const Config& config) {
                 family.record(builder, {builder.gpu(), op}, config);
               });
