@@ -40,6 +40,8 @@ def softmax(
     if axis != -1 and axis != rank - 1:
         if not -rank <= axis < rank:
             raise InvalidArgument(f"softmax: x of shape {list(x.shape)} has no axis {axis}")
+        if tuple(result.shape) != tuple(x.shape):
+            raise InvalidArgument(f"softmax: out has shape {list(result.shape)}; it must be {list(x.shape)}")
 
         def turned(name: str, array: _Array) -> object:
             return call.export(name, array[(None,) * (rank - len(array.shape)) + (...,)].swapaxes(axis, -1))

@@ -344,6 +344,7 @@ WRONG = {
     "mask has shape [2]; it must broadcast to [2, 3]": lambda t: ops.softmax(t(2, 3), mask=t(2)),
     "x of shape [2, 3] has no axis 2": lambda t: ops.reduce(t(2, 3), "sum", 2),
     "x of shape [2, 3] has no axis -3": lambda t: ops.softmax(t(2, 3), -3),
+    "out has shape [3]; it must be [1, 3]": lambda t: ops.softmax(t(1, 3), 0, out=t(3)),
     "axis -1 is listed twice": lambda t: ops.reduce(t(2, 3), "sum", (1, -1)),
     "there is no kind 'prod'": lambda t: ops.reduce(t(2, 3), "prod"),
     "x has 0 elements along axis 1": lambda t: ops.softmax(t(2, 0)),
