@@ -71,7 +71,7 @@ TEMPER_API temper_status temper_ops_reduce(temper_ops* ops, const temper_tensor*
                                            void* stream);
 
 /* a [..., m, k] times b [..., k, n], both of one float type, with leading axes broadcast. `out` is [..., m, n], of any
- * float type. b is read in place if it is the transpose of a row-major [..., n, k], as a layer's weights are. */
+ * float type. It is fastest if b is the transpose of a row-major [..., n, k], as a layer's weights are. */
 TEMPER_API temper_status temper_ops_matmul(temper_ops* ops, const temper_tensor* a, const temper_tensor* b,
                                            const temper_tensor* out, void* stream);
 

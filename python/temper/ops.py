@@ -74,7 +74,7 @@ def reduce(
 def matmul(a: _A, b: _A, *, out: _A | None = None) -> _A:
     """a @ b, summed in float32, for arrays of at least two axes. `out` may be of any float type.
 
-    b is read in place if it is the transpose of a contiguous array, as in `matmul(x, weight.T)`.
+    It is fastest if b is the transpose of a contiguous array, as in `matmul(x, weight.T)`.
     """
     call = Call("matmul", "a", a)
     right = call.export("b", b)
