@@ -1,6 +1,6 @@
 #pragma once
 
-// HTTP/1.1, with a limit on everything that a client can make it hold. Only http.cpp compiles Boost.
+// HTTP/1.1, with a limit on everything that a client can make it hold. One thread serves every socket.
 
 #include <cstdint>
 #include <functional>
@@ -64,7 +64,8 @@ struct HttpHandlers {
 
 class HttpServer {
  public:
-  HttpServer(const HttpOptions& options, HttpHandlers handlers);  // Listens, or throws.
+  // Listens, or throws. From now on SIGTERM and SIGINT are blocked on this thread and on those that it starts.
+  HttpServer(const HttpOptions& options, HttpHandlers handlers);
   ~HttpServer();
 
   std::string url() const;
