@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "files/saved_text.h"
 
 namespace temper {
 namespace {
@@ -64,10 +65,7 @@ LineReader::~LineReader() = default;
 
 std::optional<std::string> LineReader::read() {
   std::optional<std::string> line = editor_ ? editor_->read() : read_plain_line();
-  if (line && std::exchange(is_first_, false)) {
-    require(!line->starts_with("\xFF\xFE") && !line->starts_with("\xFE\xFF"), "the input is UTF-16 text; send UTF-8");
-    if (line->starts_with("\xEF\xBB\xBF")) line->erase(0, 3);
-  }
+  if (line && std::exchange(is_first_, false)) line = std::string(as_utf8(*line, "the input"));
   while (line && (line->ends_with('\n') || line->ends_with('\r'))) line->pop_back();
   return line;
 }

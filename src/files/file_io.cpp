@@ -15,23 +15,13 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "files/saved_text.h"
 
 namespace temper {
 namespace {
 
-using namespace std::string_view_literals;
-
 [[noreturn]] void fail_to(std::string_view action, const std::string& path) {
   fail("cannot {} {}: {}", action, path, std::strerror(errno));
-}
-
-void refuse_wide_encoding(const std::string& path, std::string_view text) {
-  const bool utf32 = text.starts_with("\xFF\xFE\0\0"sv) || text.starts_with("\0\0\xFE\xFF"sv);
-  const bool utf16 = text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF");
-  // Without a mark, UTF-16 shows as ASCII characters with a zero byte between them.
-  const auto zero = [&](size_t at) { return text[at] == '\0'; };
-  const bool unmarked = text.size() >= 4 && zero(0) == zero(2) && zero(1) == zero(3) && zero(0) != zero(1);
-  if (utf32 || utf16 || unmarked) fail("{} is {} text; save it as UTF-8", path, utf32 ? "UTF-32" : "UTF-16");
 }
 
 }  // namespace
@@ -82,8 +72,7 @@ std::string read_text_file(const std::string& path, int64_t max_bytes) {
     text.append(chunk, count);
     check_size(std::ssize(text));
   }
-  refuse_wide_encoding(path, text);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  text.erase(0, text.size() - as_utf8(text, path).size());
   return text;
 }
 

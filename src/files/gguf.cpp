@@ -173,17 +173,6 @@ TensorEntry read_tensor_entry(Cursor& in) {
   return entry;
 }
 
-// Tensors that shared their bytes would let a small file claim any amount of device memory.
-void check_disjoint(const std::string& path, std::vector<Weight> tensors) {
-  std::erase_if(tensors, [](const Weight& tensor) { return tensor->bytes.empty(); });
-  std::ranges::sort(tensors, {}, [](const Weight& tensor) { return tensor->bytes.data(); });
-  for (size_t i = 1; i < tensors.size(); ++i) {
-    const HostTensor& before = *tensors[i - 1];
-    if (before.bytes.data() + before.bytes.size() <= tensors[i]->bytes.data()) continue;
-    fail("{} is damaged: the tensors {} and {} overlap", path, quote(before.name), quote(tensors[i]->name));
-  }
-}
-
 GgufFile read_shard(const std::string& path, bool with_tensors) {
   const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
   check_magic(*file);
@@ -204,7 +193,7 @@ GgufFile read_shard(const std::string& path, bool with_tensors) {
     }
     shard.tensors.push_back(file->weight(std::move(entry.name), entry.dtype, entry.shape, data_start + entry.offset));
   }
-  check_disjoint(path, shard.tensors);
+  file->require_disjoint(shard.tensors);
   file->release_pages(file->bytes().first(in.offset()));
   return shard;
 }

@@ -2,31 +2,20 @@
 
 #include <algorithm>
 #include <functional>
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
 
+#include "core/error.h"
 #include "core/log.h"
 #include "files/file_io.h"
 #include "files/hub/cache.h"
 #include "files/hub/selection.h"
-#include "files/json.h"
+#include "files/safetensors.h"
 
 namespace temper {
 namespace {
 
 using hub::Reference;
-
-std::set<std::string> shards_in_index(const std::string& path) {
-  const Json index = read_json_file(path);
-  require(index.contains("weight_map") && !index["weight_map"].empty(), "{} has no weight_map", path);
-  std::set<std::string> shards;
-  for (const Json& shard : index["weight_map"]) {
-    require(shard.is_string(), "{} names a shard with something other than a string", path);
-    shards.insert(shard.get<std::string>());
-  }
-  return shards;
-}
 
 // Picks the model's files from `paths`, has `fetch` put each in `folder`, and returns the path to open. Weights come
 // last, so that a snapshot which has them all has everything.
@@ -42,7 +31,7 @@ std::string assemble(const Reference& reference, const std::string& folder, cons
   require(has("config.json") && (has(single) || has(index)),
           "{} has neither a GGUF model nor safetensors with a config.json", reference.repository);
   std::ranges::for_each(hub::select_companions(paths), fetch);
-  const std::set<std::string> shards = has(single) ? std::set{single} : shards_in_index(folder + "/" + index);
+  const std::set<std::string> shards = has(single) ? std::set{single} : read_shard_index(folder + "/" + index).shards;
   for (const std::string& shard : shards)
     require(has(shard), "{} lacks the shard {}", reference.repository, quote(shard));
   std::ranges::for_each(shards, fetch);

@@ -5,9 +5,12 @@
 
 #include "core/error.h"
 #include "files/file_io.h"
+#include "files/saved_text.h"
 
 namespace temper {
 namespace {
+
+constexpr int64_t kMaxFileBytes = 256'000'000;  // Several times the largest tokenizer.json.
 
 // The library's own builder searches an ordered object at every insertion, which takes minutes for a vocabulary.
 class Builder {
@@ -83,13 +86,16 @@ class Builder {
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view what) {
+  text = as_utf8(text, what);
+  // The library would take it for the end, and pass over the rest.
+  require(text.find('\0') == std::string_view::npos, "{} is not valid JSON: it holds a zero byte", what);
   Builder builder(what);
   Json::sax_parse(text, &builder);
   return builder.take();
 }
 
 Json read_json_file(const std::string& path) {
-  const std::string text = read_text_file(path);
+  const std::string text = read_text_file(path, kMaxFileBytes);
   refuse_placeholder(path, text);
   return parse_json(text, path);
 }

@@ -12,6 +12,12 @@ const Json* find_member(const Json& object, std::string_view name) {
   return found == object.end() || found->is_null() ? nullptr : &*found;
 }
 
+const Json& member(const Json& object, std::string_view name) {
+  static const Json kNull;
+  const Json* found = find_member(object, name);
+  return found ? *found : kNull;
+}
+
 Fields::Fields(const Json& object, std::string path) : object_(&object), path_(std::move(path)) {
   if (!object.is_object()) fail("{} must be a JSON object", path_.empty() ? "the request" : "'" + path_ + "'");
 }

@@ -12,6 +12,8 @@ namespace temper {
 
 // The member of an object, or null if it is absent or null.
 const Json* find_member(const Json& object, std::string_view name);
+// The same as a value: null if it is absent, or if `object` is no object.
+const Json& member(const Json& object, std::string_view name);
 
 // Reads the members of an object, which must outlive it. A null counts as absent. A member of the wrong type, or an
 // absent one that has no default, is an Error that gives its path.

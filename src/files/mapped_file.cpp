@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
@@ -62,6 +63,16 @@ Weight MappedFile::weight(std::string name, DType dtype, const Shape& shape, uin
                  .bytes = bytes_.subspan(offset, size),
                  .owner = self,
                  .release_pages = [self](std::span<const std::byte> part) { self->release_pages(part); }});
+}
+
+void MappedFile::require_disjoint(std::vector<Weight> tensors) const {
+  std::erase_if(tensors, [](const Weight& tensor) { return tensor->bytes.empty(); });
+  std::ranges::sort(tensors, {}, [](const Weight& tensor) { return tensor->bytes.data(); });
+  for (size_t i = 1; i < tensors.size(); ++i) {
+    const HostTensor& before = *tensors[i - 1];
+    if (before.bytes.data() + before.bytes.size() <= tensors[i]->bytes.data()) continue;
+    fail("{} is damaged: the tensors {} and {} overlap", path_, quote(before.name), quote(tensors[i]->name));
+  }
 }
 
 }  // namespace temper

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/tensor.h"
 
@@ -27,6 +28,8 @@ class MappedFile : public std::enable_shared_from_this<MappedFile> {
 
   // The tensor at `offset`, which keeps the mapping alive. Throws if it does not lie inside the file.
   Weight weight(std::string name, DType dtype, const Shape& shape, uint64_t offset) const;
+  // Tensors that shared their bytes would let a small file claim any amount of device memory.
+  void require_disjoint(std::vector<Weight> tensors) const;
 
  private:
   explicit MappedFile(std::string path);

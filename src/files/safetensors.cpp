@@ -6,19 +6,13 @@
 
 #include "core/error.h"
 #include "files/file_io.h"
-#include "files/json.h"
+#include "files/json_fields.h"
 #include "files/mapped_file.h"
 
 namespace temper {
 namespace {
 
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
-
-const Json& member(const Json& object, const char* key) {
-  static const Json absent;
-  const auto found = object.find(key);
-  return found == object.end() ? absent : *found;
-}
 
 // Nothing, unless it is an array of sizes.
 std::optional<std::vector<int64_t>> sizes_in(const Json& array) {
@@ -49,31 +43,36 @@ Weight read_tensor(const MappedFile& file, uint64_t data_start, const std::strin
 }
 
 std::vector<Weight> read_shards(const std::string& folder, const std::string& index_path) {
-  const Json index = read_json_file(index_path);
-  const Json& weight_map = member(index, "weight_map");
-  require(weight_map.is_object(), "{} is damaged: it has no weight_map", index_path);
-
-  std::set<std::string> shards;
-  for (const Json& shard : weight_map) {
-    require(shard.is_string() && shard.get_ref<const std::string&>().find('/') == std::string::npos,
-            "{} is damaged: a shard must be a file in the same folder", index_path);
-    shards.insert(shard.get<std::string>());
-  }
+  const ShardIndex index = read_shard_index(index_path);
   std::vector<Weight> tensors;
   std::set<std::string_view> names;
-  for (const std::string& shard : shards) {
+  for (const std::string& shard : index.shards) {
     for (const Weight& tensor : read_safetensors(fmt::format("{}/{}", folder, shard))) {
       require(names.insert(tensor->name).second, "{}: tensor {} is in two shards", folder, quote(tensor->name));
       tensors.push_back(tensor);
     }
   }
-  for (auto entry = weight_map.begin(); entry != weight_map.end(); ++entry) {
-    require(names.contains(entry.key()), "{} lists tensor {}, which no shard holds", index_path, quote(entry.key()));
+  for (const std::string& name : index.tensors) {
+    require(names.contains(name), "{} lists tensor {}, which no shard holds", index_path, quote(name));
   }
   return tensors;
 }
 
 }  // namespace
+
+ShardIndex read_shard_index(const std::string& path) {
+  const Json json = read_json_file(path);
+  const Json& weight_map = member(json, "weight_map");
+  require(weight_map.is_object() && !weight_map.empty(), "{} is damaged: it has no weight_map", path);
+  ShardIndex index;
+  for (const auto& [tensor, shard] : weight_map.get_ref<const Json::object_t&>()) {
+    require(shard.is_string() && shard.get_ref<const std::string&>().find('/') == std::string::npos,
+            "{} is damaged: a shard must be a file in the same folder", path);
+    index.tensors.push_back(tensor);
+    index.shards.insert(shard.get<std::string>());
+  }
+  return index;
+}
 
 std::vector<Weight> read_safetensors(const std::string& path) {
   const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
@@ -93,6 +92,7 @@ std::vector<Weight> read_safetensors(const std::string& path) {
   for (auto entry = header.begin(); entry != header.end(); ++entry) {
     if (entry.key() != "__metadata__") tensors.push_back(read_tensor(*file, data_start, entry.key(), *entry));
   }
+  file->require_disjoint(tensors);
   return tensors;
 }
 

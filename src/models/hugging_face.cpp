@@ -87,6 +87,9 @@ std::string with_mtp_as_layers(std::string_view name, FolderConfig& config) {
 }
 
 void flatten(const Json& value, const std::string& key, Metadata& flat) {
+  constexpr size_t kMaxKeyBytes = 1024;  // Each value below a key gets a copy of it.
+  if (key.size() > kMaxKeyBytes)
+    fail("config.json has the key {}, past the limit of {} bytes", quote(key), kMaxKeyBytes);
   if (value.is_structured()) {
     for (const auto& item : value.items())
       flatten(item.value(), key.empty() ? item.key() : key + '.' + item.key(), flat);

@@ -127,7 +127,11 @@ HttpResponse detokenize(const Service& service, const Json& body) {
   const Json* tokens = Fields(body).find("tokens");
   require(!tokens || (tokens->is_array() && std::ranges::all_of(*tokens, &Json::is_number)),
           "'tokens' must be a list of numbers");
-  return json_response({{"content", tokens ? service.tokenizer.decode(read_tokens(*tokens, service, {}), true) : ""}});
+  const std::vector<Token> given = tokens ? read_tokens(*tokens, service, {}) : std::vector<Token>();
+  int64_t bytes = 0;
+  for (const Token token : given) bytes += std::ssize(service.tokenizer.piece(token));
+  require(bytes <= kMaxRequestBytes, "the tokens stand for more than {} bytes", kMaxRequestBytes);
+  return json_response({{"content", service.tokenizer.decode(given, true)}});
 }
 
 HttpResponse apply_template(const Service& service, Json body) {

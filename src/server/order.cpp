@@ -1,11 +1,13 @@
 #include "server/order.h"
 
 #include <algorithm>
+#include <atomic>
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "core/log.h"
 #include "files/file_io.h"
 #include "files/json_fields.h"
 #include "ops/sample.h"
@@ -110,6 +112,20 @@ void refuse_unsupported(const Fields& body) {
   require(!body.find("best_of") || body.integer("best_of", 1) <= body.integer("n", 1), "'best_of' is not supported");
 }
 
+// Many clients send these with every request, so they are not refused. The log names each that is turned on, once.
+void note_absent_samplers(const Fields& body) {
+  static struct {
+    const char* name;
+    double off;
+    std::atomic<bool> noted;
+  } samplers[] = {
+      {"mirostat", 0}, {"dry_multiplier", 0}, {"xtc_probability", 0}, {"typical_p", 1}, {"dynatemp_range", 0}};
+  for (auto& [name, off, noted] : samplers) {
+    const Json* value = body.find(name);
+    if (value && *value != off && !noted.exchange(true)) log_warning("a request sets '{}', which has no effect", name);
+  }
+}
+
 // A text that is far too long is refused without the seconds that tokenizing it would take.
 void refuse_huge(size_t bytes, const Service& service) {
   const auto least_tokens = static_cast<int64_t>(bytes / service.trie.longest_piece());
@@ -123,7 +139,9 @@ std::vector<std::vector<Token>> read_prompts(const Json* given, const Service& s
   std::vector<std::vector<Token>> prompts;
   for (size_t i = 0; i < (several ? given->size() : 1); ++i) {
     const Json& prompt = several ? (*given)[i] : *given;
-    if (prompt.is_string()) refuse_huge(prompt.get_ref<const std::string&>().size(), service);
+    size_t bytes = 0;
+    for (const Json& part : prompt) bytes += part.is_string() ? part.get_ref<const std::string&>().size() : 0;
+    refuse_huge(bytes, service);
     prompts.push_back(read_tokens(prompt, service, {}));
   }
   return prompts;
@@ -134,6 +152,7 @@ std::vector<std::vector<Token>> read_prompts(const Json* given, const Service& s
 Order read_order(Api api, Json body, const Service& service, const AdapterScales& adapters) {
   const Fields fields(body);
   refuse_unsupported(fields);
+  note_absent_samplers(fields);
   Order order{.settings = read_settings(fields, service, adapters),
               .style = {.api = api,
                         .stream = fields.boolean("stream", false),

@@ -9,7 +9,7 @@
 #include "core/log.h"
 #include "files/file_io.h"
 #include "files/gguf.h"
-#include "files/json.h"
+#include "files/json_fields.h"
 #include "text/added_tokens.h"
 #include "text/chat.h"
 #include "text/pretokenizer.h"
@@ -20,14 +20,7 @@ namespace temper {
 namespace {
 
 constexpr int64_t kMaxTokens = 1 << 22;
-
-// A member, or null: these files leave a member out as freely as they write null.
-const Json& member(const Json& object, std::string_view key) {
-  static const Json null;
-  if (!object.is_object()) return null;
-  const auto found = object.find(key);
-  return found == object.end() ? null : *found;
-}
+constexpr int64_t kMaxGap = 1 << 16;  // Ids that no token has. Each takes memory, but nothing of the file.
 
 bool is_true(const Json& value) { return value.is_boolean() && value.get<bool>(); }
 std::string_view text_of(const Json& value) {
@@ -137,18 +130,21 @@ class Converter {
     types_.resize(tokens_.size(), static_cast<int32_t>(TokenType::Unused));
   }
 
-  void place(int64_t id, std::string_view spelling, TokenType type) {
-    if (id < 0 || id >= kMaxTokens) fail("the token {} has the id {}, which is out of range", quote(spelling), id);
+  int32_t place(const Json& given_id, std::string_view spelling, TokenType type) {
+    if (!given_id.is_number_unsigned() || given_id.get<uint64_t>() >= static_cast<uint64_t>(id_limit_)) {
+      fail("the token {} has the id {}, which is out of range", quote(spelling), quote(given_id.dump()));
+    }
+    const auto id = given_id.get<int32_t>();
     grow_to(id + 1);
     tokens_[id] = spelling;
     types_[id] = static_cast<int32_t>(type);
+    return id;
   }
 
-  void place_added(int64_t id, const Json& token) {
+  void place_added(const Json& id, const Json& token) {
     const std::string_view spelling = text_of(member(token, "content"));
     const bool control = is_true(member(token, "special")) || looks_like_marker(spelling);
-    place(id, spelling, control ? TokenType::Control : TokenType::UserDefined);
-    added_[static_cast<int32_t>(id)] = &token;
+    added_[place(id, spelling, control ? TokenType::Control : TokenType::UserDefined)] = &token;
   }
 
   void convert_added_options() {
@@ -164,17 +160,20 @@ class Converter {
   void read_tokens(const Json& model, int64_t min_size) {
     const Json& vocab = member(model, "vocab");
     require(vocab.is_object() && !vocab.empty(), "it has no vocabulary");
-    for (const auto& [spelling, id] : vocab.get_ref<const Json::object_t&>())
-      place(id.get<int64_t>(), spelling, TokenType::Normal);
-    if (const Json& added = member(config_, "added_tokens_decoder"); added.is_object()) {
+    const Json& added = member(config_, "added_tokens_decoder");
+    const int64_t listed = std::ssize(vocab) + std::ssize(added) + std::ssize(member(tokenizer_, "added_tokens"));
+    id_limit_ = std::min(listed + kMaxGap, kMaxTokens);
+    for (const auto& [spelling, id] : vocab.get_ref<const Json::object_t&>()) place(id, spelling, TokenType::Normal);
+    if (added.is_object()) {
       for (const auto& [id, token] : added.get_ref<const Json::object_t&>()) {
-        place_added(parse_json(id, "the id of an added token").get<int64_t>(), token);
+        place_added(parse_json(id, "the id of an added token"), token);
       }
     }
-    for (const Json& token : member(tokenizer_, "added_tokens")) place_added(member(token, "id").get<int64_t>(), token);
+    for (const Json& token : member(tokenizer_, "added_tokens")) place_added(member(token, "id"), token);
     grow_to(min_size);
     ids_.reserve(tokens_.size());
     for (size_t id = 0; id < tokens_.size(); ++id) ids_.emplace(tokens_[id], static_cast<uint32_t>(id));
+    ids_.erase("");  // Which is how a name that is absent reads.
   }
 
   // Older files write a merge as "a b", newer ones as ["a", "b"].
@@ -327,6 +326,7 @@ class Converter {
   Json model_config_;
   Json generation_;
 
+  int64_t id_limit_ = 0;
   std::vector<std::string> tokens_;
   std::vector<int32_t> types_;
   std::map<int32_t, const Json*> added_;

@@ -1,6 +1,7 @@
 // SentencePiece's BPE: characters are joined wherever the vocabulary has the result, highest score first.
 
 #include <algorithm>
+#include <bitset>
 #include <cmath>
 
 #include "core/error.h"
@@ -24,6 +25,10 @@ class SentencePieceEncoder final : public Encoder {
             scores_.size());
     require(std::ranges::none_of(scores_, [](float score) { return std::isnan(score); }),
             "a score of the tokenizer is not a number");
+    for (Token token = 0; token < vocabulary.size(); ++token) {
+      const std::string_view piece = vocabulary.piece(token);
+      for (size_t at = 1; at < piece.size(); ++at) neighbours_.set(pair_before(piece, at));
+    }
   }
 
   void encode(std::string_view raw, bool at_start, std::vector<Token>& tokens) const override {
@@ -33,12 +38,26 @@ class SentencePieceEncoder final : public Encoder {
     append_unescaped(raw, prefixed);
     const std::string_view text = prefixed;
 
+    // No merge crosses two bytes that no token has side by side. Cut there, most text stays as short as its words.
     PairMerger merger;
     for (int32_t at = 0; at < std::ssize(text);) {
+      if (at > 0 && !neighbours_[pair_before(text, at)]) merge(text, merger, tokens);
       const int size = first_char(text.substr(at)).size;
       merger.add(vocabulary_.find(text.substr(at, size)), at, at + size);
       at += size;
     }
+    merge(text, merger, tokens);
+  }
+
+  bool adds_space(bool at_start) const override { return space_prefix_ && (at_start || !prefix_only_first_); }
+  bool usually_adds_bos() const override { return true; }
+
+ private:
+  static size_t pair_before(std::string_view text, size_t at) {
+    return static_cast<uint8_t>(text[at - 1]) << 8 | static_cast<uint8_t>(text[at]);
+  }
+
+  void merge(std::string_view text, PairMerger& merger, std::vector<Token>& tokens) const {
     using Symbol = PairMerger::Symbol;
     const auto rule = [&](const Symbol& left, const Symbol& right) -> std::optional<PairMerger::Merge> {
       const Token joined = vocabulary_.find(text.substr(left.begin, right.end - left.begin));
@@ -53,12 +72,9 @@ class SentencePieceEncoder final : public Encoder {
     });
   }
 
-  bool adds_space(bool at_start) const override { return space_prefix_ && (at_start || !prefix_only_first_); }
-  bool usually_adds_bos() const override { return true; }
-
- private:
   const Vocabulary& vocabulary_;
   std::vector<float> scores_;
+  std::bitset<1 << 16> neighbours_;  // The pairs of bytes that some token has.
   bool space_prefix_;
   bool prefix_only_first_;
 };

@@ -34,12 +34,6 @@ void Text::append(const Text& other, size_t begin, size_t end) {
   bytes_.append(other.bytes_, begin, end - begin);
 }
 
-Text Text::slice(size_t begin, size_t end) const {
-  Text part;
-  part.append(*this, begin, end);
-  return part;
-}
-
 void Text::mark(size_t begin, size_t end) {
   if (begin == end) return;
   if (!untrusted_.empty() && untrusted_.back().end == begin) {

@@ -14,7 +14,6 @@ class Text {
   struct Range {
     size_t begin;
     size_t end;
-    bool operator==(const Range&) const = default;
   };
 
   Text() = default;
@@ -30,7 +29,6 @@ class Text {
   void append(std::string_view bytes, bool untrusted = false);
   void append(const Text& other) { append(other, 0, other.size()); }
   void append(const Text& other, size_t begin, size_t end);
-  Text slice(size_t begin, size_t end) const;
 
  private:
   void mark(size_t begin, size_t end);

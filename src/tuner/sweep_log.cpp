@@ -4,6 +4,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <utility>
 
 namespace temper::tune {
 namespace {
@@ -27,6 +28,13 @@ std::string times_text(const std::vector<double>& times) {
   return joined(times, [](double time) { return fmt::format("{:.5g}", time); });
 }
 
+// The library would cast any number, even one that T cannot hold.
+template <class T>
+T whole(const Json& number) {
+  require(number.is_number_unsigned() && std::in_range<T>(number.get<uint64_t>()), "a whole number is out of range");
+  return number.get<T>();
+}
+
 std::vector<double> read_times(const Json& list) {
   auto times = list.get<std::vector<double>>();
   require(!times.empty() && std::ranges::min(times) > 0, "times must be positive");
@@ -35,7 +43,7 @@ std::vector<double> read_times(const Json& list) {
 
 Stamp read_stamp(const Json& line) {
   require(line.contains("temper_sweep"), "this is not a sweep log");
-  const int version = line.at("temper_sweep");
+  const int version = whole<int>(line.at("temper_sweep"));
   require(version == kFormatVersion, "the format's version is {}; this build reads {}", version, kFormatVersion);
   return {line.at("device"), line.at("family"), line.at("driver"), line.at("emulated")};
 }
@@ -43,12 +51,14 @@ Stamp read_stamp(const Json& line) {
 Point read_point(const Json& line) {
   Point point{.walk = line.at("walk"),
               .axis = line.at("axis"),
-              .size = line.at("size"),
+              .size = whole<int64_t>(line.at("size")),
               .problem = Region::parse(line.at("problem").get<std::string>()),
-              .versions = line.at("versions").get<std::map<std::string, int>>(),
               .steady = line.at("steady"),
               .noise = line.at("noise")};
   require(point.size > 0 && point.noise >= 0, "the size or the noise is out of range");
+  for (const auto& [family, version] : line.at("versions").get_ref<const Json::object_t&>()) {
+    point.versions[family] = whole<int>(version);
+  }
   for (const Json& entry : line.at("candidates")) {
     const std::string kernel = entry.at(0);
     require(point.versions.contains(NamedChoice::parse(kernel).family), "{} has no version", kernel);
@@ -61,14 +71,13 @@ Point read_point(const Json& line) {
 }
 
 Profile read_profile(const Json& line) {
-  Profile profile{.walk = line.at("walk"),
-                  .axis = line.at("axis"),
-                  .sizes = line.at("sizes").get<std::vector<int64_t>>(),
-                  .microseconds = read_times(line.at("microseconds"))};
+  Profile profile{
+      .walk = line.at("walk"), .axis = line.at("axis"), .microseconds = read_times(line.at("microseconds"))};
+  for (const Json& size : line.at("sizes")) profile.sizes.push_back(whole<int64_t>(size));
   require(profile.sizes.size() == profile.microseconds.size() && std::ranges::min(profile.sizes) > 0,
           "there must be a positive size for each time");
   for (const Json& pair : line.at("cliffs")) {
-    const Cliff cliff{pair.at(0), pair.at(1)};
+    const Cliff cliff{whole<size_t>(pair.at(0)), whole<size_t>(pair.at(1))};
     require(cliff.smaller < cliff.larger && cliff.larger < profile.sizes.size(), "a cliff is out of range");
     profile.cliffs.push_back(cliff);
   }
@@ -151,7 +160,7 @@ Log parse_log(std::string_view text, std::string_view name) {
   int line_number = 0;
   for (size_t end = 0; (end = text.find('\n')) != std::string_view::npos; text.remove_prefix(end + 1)) {
     try {
-      ++line_number;
+      if (++line_number > 1 && text.find_first_not_of(" \t\r") == end) continue;
       const Json line = parse_line(text.substr(0, end));
       if (line_number == 1) {
         log.stamp = read_stamp(line);

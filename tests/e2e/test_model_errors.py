@@ -116,6 +116,7 @@ DAMAGED = {
     "negative-shape": (with_embedding(shape=[-4, 64]), "damaged"),
     "huge-shape": (with_embedding(shape=[1 << 40, 1 << 40]), "out of range"),
     "offsets": (with_embedding(data_offsets=[0, 500]), "do not match its shape"),
+    "overlap": (safetensors({"a": EMBEDDING, "b": EMBEDDING}), "overlap"),
     "entry": (safetensors({"model.norm.weight": 3}), "damaged"),
     "unknown-tensor": (safetensors({"score.weight": EMBEDDING}), "'score.weight' is no part"),
 }

@@ -105,6 +105,8 @@ def test_a_prompt_past_the_context(server):
     assert "exceeds the available context size" in error["message"]
     huge = server(CHAT, {"messages": [{"role": "user", "content": "a" * 3_000_000}]}, 400)
     assert huge["type"] == "exceed_context_size_error"
+    in_parts = server(TEXT, {"prompt": [1, "1" * 3_000_000]}, 400)
+    assert 512 < in_parts["n_prompt_tokens"] < 3_000_000  # It was not tokenized.
 
 
 @pytest.mark.parametrize(
@@ -122,7 +124,13 @@ def test_a_prompt_past_the_context(server):
         ({"top_p": 2, "stream": True}, "top-p"),
         ({"max_tokens": 1.5}, "'max_tokens'"),
         ({"n": 0}, "'n'"),
+        ({"n": 129}, "from 1 to 128"),
         ({"stop": [1]}, "'stop'"),
+        ({"stop": ["a"] * 257}, "more than 256 stop strings"),
+        ({"stop": "a" * 4097}, "longer than 4096 bytes"),
+        ({"tools": [{"function": {"name": "f"}}] * 513}, "more than 512 tools"),
+        ({"tools": [{"function": {"name": "f" * 257}}]}, "cannot be the name"),
+        (b'{"messages": []}\0 and more', "zero byte"),
         ({"logit_bias": {"1024": 1}}, "not a token"),
         ({"logprobs": True, "top_logprobs": 21}, "0 to 20"),
         ({"lora": [{"id": 0, "scale": 1}]}, "no adapter 0"),
@@ -151,6 +159,13 @@ def test_what_clients_add_is_accepted(server):
     answer = server(CHAT + "?api-version=1", GREEDY | nulls | {"messages": fancy, "model": "gpt-4", "novel": {"a": 1}})
     assert answer["choices"] == server(CHAT, GREEDY | {"messages": plain})["choices"]
     assert answer["model"] == "tiny"
+
+
+def test_a_sampler_that_is_lacking_is_noted_once(server):
+    plain = text_of(server, mirostat=0, typical_p=1.0)
+    assert "a request sets" not in server.log()
+    assert text_of(server, mirostat=2) == text_of(server, mirostat=1) == plain
+    assert server.log().count("a request sets 'mirostat', which has no effect") == 1
 
 
 def test_a_message_cannot_spell_a_control_token(server):

@@ -7,6 +7,8 @@ import json
 import os
 import random
 import re
+import resource
+import select
 import signal
 from pathlib import Path
 
@@ -46,6 +48,35 @@ def test_sizes(server):
     assert answer_to(server, post + b"Transfer-Encoding: chunked\r\n\r\n1;" + b"a" * 100_000)[0] == 431
     assert answer_to(server, b"hello there\r\n\r\n")[0] == 400
     assert answer_to(server, post + b"Content-Length: 2\r\nContent-Length: 3\r\n\r\n{}")[0] == 400
+
+
+def test_sizes_of_answers(server):
+    assert "at most 1000000" in server("/tokenize", {"content": [1] * 1_000_001, "with_pieces": True}, 400)["message"]
+    tokens = [256] * (64_000_000 // len("<|endoftext|>") + 1)
+    assert "more than 64000000 bytes" in server("/detokenize", {"tokens": tokens}, 400)["message"]
+    assert "more than 128" in server(TEXT, {"prompt": ["a"] * 65, "n": 2}, 400)["message"]
+
+
+def test_bodies_together(server):
+    most_of_one = b"POST /tokenize HTTP/1.1\r\nContent-Length: 64000000\r\n\r\n" + b" " * 63_000_000
+    with contextlib.ExitStack() as stack:
+        connections = [stack.enter_context(server.socket()) for _ in range(16)]
+        for connection in connections:
+            connection.sendall(most_of_one)
+        refused, *_ = select.select(connections, [], [], PATIENCE)[0]
+        assert refused.recv(12) == b"HTTP/1.1 503"
+
+
+def test_connections(temper, flags):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= limits[1] < 5000:
+        pytest.skip(f"a process may open only {limits[1]} files")
+    with serving(temper, *flags, "--timeout", 10 * PATIENCE) as server, contextlib.ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (5000, limits[1]))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        for _ in range(4096):
+            stack.enter_context(server.socket())
+        assert "limit of 4096 connections" in answer_to(server)[1]["error"]["message"]
 
 
 def test_forms_of_http(server):

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "support/errors.h"
+#include "text/reply/chat_format.h"
 #include "text/toy_vocabulary.h"
 
 namespace temper {
@@ -152,6 +153,13 @@ TEST(Chat, BoundsTimeAndMemory) {
   EXPECT_ERROR(render("{{ [1] * 9999 * 9999 }}"), "of memory");
   EXPECT_ERROR(render("{% set s = 'a' * 9999 %}{% for i in range(99999) %}{{ s }}{% endfor %}"), "a string grows past");
   EXPECT_ERROR(render(std::string(1'000'001, 'a')), "larger than the limit");
+}
+
+// Each of these would take hours if its work grew as a product.
+TEST(Chat, NoWorkEscapesTheBudget) {
+  EXPECT_ERROR(render("{{ ([[]] * 999999) | map('select'" + repeated(", a=1", 100'000) + ") | length }}"), "steps");
+  const ChatFormat spacious(ChatTemplate(toy_vocabulary(), "{{ ' ' * 999 * 3999 }}"));
+  EXPECT_EQ(spacious.tool_format().name, "Qwen JSON");
 }
 
 }  // namespace

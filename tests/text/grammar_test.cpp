@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <random>
 #include <regex>
@@ -154,6 +155,51 @@ TEST(Schema, WhatCannotBeEnforcedIsRefusedByName) {
   EXPECT_ERROR(compiled(R"({"minimum": 2, "maximum": 1})"), "no value meets it");
   EXPECT_ERROR(compiled(R"({"minLength": 1000000})"), "the limit is");
   EXPECT_ERROR(compiled("7"), "must be an object");
+}
+
+std::string list_of(int count, const std::function<std::string(int)>& item) {
+  std::string text = item(0);
+  for (int i = 1; i < count; ++i) text += "," + item(i);
+  return text;
+}
+
+std::string copies(int count, const std::string& item) {
+  return list_of(count, [&](int) { return item; });
+}
+
+TEST(Schema, Limits) {
+  EXPECT_ERROR(compiled(R"({"title": ")" + std::string(1'000'000, 'a') + "\"}"), "longer than 1000000 bytes");
+  EXPECT_ERROR(compiled(R"({"enum": [)" + copies(4097, "1") + "]}"), "more than 4096 entries");
+  EXPECT_ERROR(compiled(R"({"pattern": ")" + std::string(8193, 'a') + "\"}"), "is too long");
+  EXPECT_ERROR(compiled(R"({"pattern": ")" + std::string(33, '(') + "\"}"), "nested too deeply");
+  EXPECT_ERROR(compiled(R"({"anyOf": [)" + copies(20, R"({"maxLength": 32768})") + "]}"), "more than 1048576 states");
+}
+
+TEST(Schema, ReferencesCannotMultiplyTheWorkOrTheDepth) {
+  const auto all_of = [](const std::string& name) {
+    return R"("allOf": [)" + copies(4000, R"({"$ref": "#/)" + name + "\"}") + "]";
+  };
+  const std::string large = R"({"const": [[)" + copies(200'000, "1") + "]]}";
+  EXPECT_ERROR(compiled("{" + all_of("a") + R"(, "a": )" + large + "}"), "too large");
+
+  // Each part demands something more of one property.
+  const auto link = [](int i) {
+    return fmt::format(R"("{}": {{"allOf": [{{"$ref": "#/{}"}}, {}]}})", i, i + 1, copies(4000, R"({"$ref":"#/p"})"));
+  };
+  EXPECT_ERROR(compiled(R"({"$ref": "#/0", "12": {"properties": {"a": {}}}, "p": {"properties": {"a": true}}, )" +
+                        list_of(12, link) + "}"),
+               "cannot be enforced");
+}
+
+TEST(Schema, TheToolsOfARequestShareOneBudget) {
+  const auto doubled = [](int i) {
+    return fmt::format(R"("{0}": {{"allOf": [{{"$ref": "#/{1}"}}, {{"$ref": "#/{1}"}}]}})", i, i + 1);
+  };
+  const Json schema = parse_json(R"({"$ref": "#/0", "12": {}, )" + list_of(12, doubled) + "}", "it");
+  ReplyDemands demands{.format = &tool_formats().front(), .functions = {{"f", &schema}}, .must_call = true};
+  EXPECT_NE(reply_grammar(demands), nullptr);
+  demands.functions.resize(512, demands.functions.front());
+  EXPECT_ERROR(reply_grammar(demands), "too large");
 }
 
 // The toy vocabulary, with pieces on both sides of each line between plain tokens and the others.

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "support/errors.h"
 #include "text/grammar/automaton.h"
 #include "text/reply/reply_grammar.h"
 
@@ -38,9 +39,10 @@ Parts parse(const ReplyShape& shape, const std::vector<std::string_view>& pieces
 // Whole, cut in two at every byte, and a byte at a time.
 void expect_parts(std::string_view format, std::string_view text, const Parts& expected,
                   Thinking thinking = Thinking::Optional) {
+  grammar::SchemaBudget budget;
   const ReplyShape shape{thinking,
                          format.empty() ? nullptr : format_named(format),
-                         {{"weather", grammar::property_types(kWeather)}, {"weather_now"}}};
+                         {{"weather", grammar::property_types(kWeather, budget)}, {"weather_now"}}};
   std::vector<std::string_view> bytes;
   for (size_t cut = 0; cut < text.size(); ++cut) {
     ASSERT_EQ(parse(shape, {text.substr(0, cut), text.substr(cut)}), expected) << text << "\ncut at " << cut;
@@ -98,6 +100,19 @@ TEST(Reply, QwenTags) {
   EXPECT_FALSE(is_allowed("Qwen tags", call(tag("note", "abcde") + tag("city", ""))));
   EXPECT_FALSE(is_allowed("Qwen tags", call(tag("note", "a"))));
   EXPECT_FALSE(is_allowed("Qwen tags", call(tag("city", "a") + tag("city", "b"))));
+}
+
+TEST(Reply, TagsAlwaysBecomeJson) {
+  const std::string head = "<tool_call>\n<function=weather>\n<parameter=days>\n";
+  const std::string tail = "\n</parameter>\n</function>\n</tool_call>";
+  expect_parts("Qwen tags", head + "\uFEFF[]" + tail, {{Call, "weather"}, {Arguments, "{\"days\": \"\uFEFF[]\"}"}});
+  expect_parts("Qwen tags", head + "[]" + '\0' + tail, {{Call, "weather"}, {Arguments, R"({"days": "[]\u0000"})"}});
+  for (const char* text :
+       {R"({"properties": {"a>\nb": {}}})", R"({"properties": {"a": {"const": "\n</parameter>"}}})"}) {
+    const Json schema = Json::parse(text);
+    EXPECT_ERROR(reply_grammar({.format = format_named("Qwen tags"), .functions = {{"f", &schema, true}}}),
+                 "cannot be written in a tag");
+  }
 }
 
 TEST(Reply, DeepSeek) {

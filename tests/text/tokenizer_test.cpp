@@ -67,7 +67,8 @@ TEST(Tokenizer, SentencePieceDecodesWhatItEncodes) {
   if (!path_exists(path)) GTEST_SKIP() << path << " is absent";
   const Tokenizer tokenizer(read_gguf_metadata(path));
   for (const std::string& text :
-       std::vector<std::string>{"Hello", "  two 🦙\n", "a</s>b</s> c", std::string(131'072, ' ')}) {
+       std::vector<std::string>{"Hello", "  two 🦙\n", "a</s>b</s> c", std::string(131'072, ' '),
+                                std::string(131'072, 'a'), std::string(131'072, '\n')}) {
     EXPECT_EQ(tokenizer.decode(tokenizer.encode(text), true), "<s>" + text);
   }
   EXPECT_EQ(tokenizer.encode("<s>Hello"), tokenizer.encode("Hello"));
@@ -105,8 +106,12 @@ TEST(HfTokenizer, GathersTheFilesOfAFolder) {
 
   folder.write("tokenizer.json", R"({"model": {"type": "BPE", "vocab": {"a": 99999999999}}})");
   EXPECT_ERROR(read_hf_tokenizer(folder.path()), "out of range");
-  folder.write("tokenizer.json", R"({"model": {"type": "BPE", "vocab": {"a": "b"}}})");
-  EXPECT_ERROR(read_hf_tokenizer(folder.path()), "not laid out as a tokenizer");
+  folder.write("tokenizer.json", R"({"model": {"type": "BPE", "vocab": {"a": 1e300}}})");
+  EXPECT_ERROR(read_hf_tokenizer(folder.path()), "out of range");
+  folder.write("tokenizer.json",
+               R"({"pre_tokenizer": {"type": "ByteLevel"}, "model": {"vocab": {"": 0}, "merges": []}})");
+  EXPECT_FALSE(read_hf_tokenizer(folder.path()).contains("tokenizer.ggml.bos_token_id"));
+  EXPECT_ERROR(read_hf_tokenizer(folder.path(), (1 << 22) + 1), "past the limit of 4194304");
   folder.write("tokenizer.json", R"({"model": {"type": "Unigram"}})");
   EXPECT_ERROR(read_hf_tokenizer(folder.path()), "'Unigram' is not supported");
 }

@@ -125,6 +125,8 @@ TEST(SweepLog, ReadsWhatItWritesAndIgnoresATornLine) {
   EXPECT_ERROR(parse_log("{\"temper_sweep\":2}\n", "log"), "version is 2");
   EXPECT_ERROR(parse_log(to_line(stamp) + "{\n" + line, "log"), "log: line 2: it is not JSON");
   EXPECT_ERROR(parse_log(to_line(stamp) + "{}\n", "log"), "field is missing");
+  EXPECT_ERROR(parse_log("{\"temper_sweep\":1e300}\n", "log"), "out of range");
+  EXPECT_ERROR(parse_log("{\"temper_sweep\":4294967297}\n", "log"), "out of range");
   EXPECT_ERROR(parse_log(to_line(stamp) + to_line(point(1, {0})), "log"), "positive");
 }
 

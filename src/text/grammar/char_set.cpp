@@ -5,12 +5,7 @@
 
 namespace temper::grammar {
 
-CharSet::CharSet(std::initializer_list<Range> ranges) : ranges_(ranges) { normalize(); }
-
-void CharSet::add(const CharSet& other) {
-  ranges_.insert(ranges_.end(), other.ranges_.begin(), other.ranges_.end());
-  normalize();
-}
+CharSet::CharSet(std::vector<Range> ranges) : ranges_(std::move(ranges)) { normalize(); }
 
 CharSet CharSet::complement() const {
   CharSet rest;
@@ -25,9 +20,9 @@ CharSet CharSet::complement() const {
 }
 
 CharSet CharSet::without(const CharSet& other) const {
-  CharSet excluded = complement();
-  excluded.add(other);
-  return excluded.complement();
+  std::vector<Range> excluded = complement().ranges_;
+  excluded.insert(excluded.end(), other.ranges_.begin(), other.ranges_.end());
+  return CharSet(std::move(excluded)).complement();
 }
 
 bool CharSet::contains(char32_t code) const {

@@ -15,11 +15,11 @@ class CharSet {
   };
 
   CharSet() = default;
-  CharSet(std::initializer_list<Range> ranges);
+  explicit CharSet(std::vector<Range> ranges);  // In any order.
+  CharSet(std::initializer_list<Range> ranges) : CharSet(std::vector(ranges)) {}
   static CharSet of(char32_t code) { return {{code, code}}; }
   static CharSet all() { return CharSet().complement(); }
 
-  void add(const CharSet& other);
   CharSet complement() const;
   CharSet without(const CharSet& other) const;
   bool contains(char32_t code) const;

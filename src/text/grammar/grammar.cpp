@@ -85,6 +85,8 @@ Node Grammar::utf8_range(char32_t first, char32_t last, Node next) {
 Node Grammar::repeat(Node rule, int64_t least, int64_t most, Node next) {
   require(least <= kMaxRepeats, "it asks for at least {} of something; the limit is {}", least, kMaxRepeats);
   if (least > most) return kNever;
+  // These would go through their counts without making a node, and so without meeting the limit.
+  if (rule == kNever || rule == kEnd || next == kNever) return rule == kNever && least > 0 ? kNever : next;
   Node entry = next;
   if (most == kUnbounded) {
     entry = declare();

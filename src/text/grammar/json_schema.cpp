@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "core/error.h"
 #include "files/file_io.h"
@@ -70,11 +71,17 @@ Types intended_types(const Json& schema) {
   return has({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}) ? kInteger | kFraction : kAnyType;
 }
 
+// Tags have no escapes, so a text in one must not hold what ends it.
+std::string bare(const std::string& text, std::string_view end) {
+  if (fmt::format("{}{}", text, end).find(end) < text.size()) fail("{} cannot be written in a tag", quote(text));
+  return text;
+}
+
 class Compiler {
  public:
-  Compiler(Grammar& grammar, const Json& root)
+  Compiler(Grammar& grammar, const Json& root, SchemaBudget& budget)
       : grammar_(grammar),
-        reader_(root),
+        reader_(root, budget),
         space_(space_rule(grammar)),
         comma_(grammar.literal(",", space_)),
         character_(string_character_rule(grammar, CharSet::all())) {
@@ -129,8 +136,8 @@ class Compiler {
     Node rule = kNever;
     for (const Json& item : find_member(schema, "enum") ? schema["enum"] : Json::array({*constant})) {
       if ((type_of(item) & types) == 0 || (constant && item != *constant)) continue;
-      const bool bare = place.in_tag && item.is_string();
-      rule = either(rule, grammar_.literal(bare ? item.get<std::string>() : item.dump(), kEnd));
+      const bool is_bare = place.in_tag && item.is_string();
+      rule = either(rule, grammar_.literal(is_bare ? bare(item, place.in_tag->close) : item.dump(), kEnd));
     }
     return ending(rule, place);
   }
@@ -233,10 +240,10 @@ class Compiler {
     require(!listed || listed->is_object(), "'properties' must be an object");
     require(!required || (required->is_array() && std::ranges::all_of(*required, &Json::is_string)),
             "'required' must be a list of names");
-    Json properties = listed ? *listed : Json::object();
-    for (const Json& name : required ? *required : Json::array()) {
-      properties.emplace(name.get<std::string>(), Json(rest ? *rest : Json(true)));
-    }
+    const Json others = rest ? *rest : Json(true);
+    std::set<std::string_view> needed;
+    for (size_t i = 0; required && i < required->size(); ++i)
+      needed.insert((*required)[i].get_ref<const std::string&>());
 
     const Tags* tags = place.as_tags;
     const auto member = [&](Node name, const Json& part) {
@@ -246,19 +253,25 @@ class Compiler {
     };
     std::vector<Member> members;
     std::vector<std::string> names;
-    for (const auto& [name, part] : properties.get_ref<const Json::object_t&>()) {
-      const bool needed = required && std::find(required->begin(), required->end(), name) != required->end();
-      members.push_back({member(grammar_.literal(tags ? name : Json(name).dump(), kEnd), part), needed});
+    const auto add = [&](const std::string& name, const Json& part) {
+      const Node spelled = grammar_.literal(tags ? bare(name, tags->name_close) : Json(name).dump(), kEnd);
+      members.push_back({member(spelled, part), needed.erase(name) > 0});
       names.push_back(name);
+    };
+    if (listed) {
+      for (const auto& [name, part] : listed->get_ref<const Json::object_t&>()) add(name, part);
+    }
+    for (size_t i = 0; !needed.empty(); ++i) {
+      if (const auto& name = (*required)[i].get_ref<const std::string&>(); needed.contains(name)) add(name, others);
     }
 
     // A schema that lists properties means those, unless it asks for more.
     Node extra = kNever;
     const bool open = rest ? *rest != false : !listed || (listed->empty() && !place.is_arguments);
-    if (open && !tags) extra = member(other_string_rule(grammar_, names), rest ? *rest : Json(true));
+    if (open && !tags) extra = member(other_string_rule(grammar_, names), others);
     if (open && tags && names.empty()) {
       const Node letter = grammar_.character(CharSet{{0, ' '}, {'<', '>'}}.complement(), kEnd);
-      extra = member(grammar_.repeat(letter, 1, kUnbounded, kEnd), rest ? *rest : Json(true));
+      extra = member(grammar_.repeat(letter, 1, kUnbounded, kEnd), others);
     }
     const Node contents = members_rule(grammar_, members, extra, tags ? kEnd : comma_, place.is_arguments);
     return tags ? contents : bracketed("{", contents, "}");
@@ -275,15 +288,17 @@ class Compiler {
 
 }  // namespace
 
-Node value_rule(Grammar& grammar, const Json& schema) { return Compiler(grammar, schema).value(schema, {}); }
-
-Node arguments_rule(Grammar& grammar, const Json& schema, const Tags* tags) {
-  return Compiler(grammar, schema).value(schema, {.is_arguments = true, .as_tags = tags});
+Node value_rule(Grammar& grammar, const Json& schema, SchemaBudget& budget) {
+  return Compiler(grammar, schema, budget).value(schema, {});
 }
 
-std::map<std::string, Types, std::less<>> property_types(const Json& schema) {
+Node arguments_rule(Grammar& grammar, const Json& schema, const Tags* tags, SchemaBudget& budget) {
+  return Compiler(grammar, schema, budget).value(schema, {.is_arguments = true, .as_tags = tags});
+}
+
+std::map<std::string, Types, std::less<>> property_types(const Json& schema, SchemaBudget& budget) {
   std::map<std::string, Types, std::less<>> types;
-  SchemaReader reader(schema);
+  SchemaReader reader(schema, budget);
   const auto add = [&](const Json& object) {
     const Json* properties = find_member(object, "properties");
     if (!properties) return;

@@ -21,10 +21,10 @@ struct Tags {
 };
 
 // The rule for one value. An object's properties come in the schema's order.
-Node value_rule(Grammar& grammar, const Json& schema);
+Node value_rule(Grammar& grammar, const Json& schema, SchemaBudget& budget);
 // The rule for a function's arguments: an object, in JSON or in tags, whose properties may come in any order if few.
-Node arguments_rule(Grammar& grammar, const Json& schema, const Tags* tags);
+Node arguments_rule(Grammar& grammar, const Json& schema, const Tags* tags, SchemaBudget& budget);
 // The types that each property of an object can have, as far as the schema is understood.
-std::map<std::string, Types, std::less<>> property_types(const Json& schema);
+std::map<std::string, Types, std::less<>> property_types(const Json& schema, SchemaBudget& budget);
 
 }  // namespace temper::grammar

@@ -154,13 +154,14 @@ Node other_string_rule(Grammar& grammar, std::span<const std::string> names) {
       if (!tail.empty()) by_character[first_char(tail).code].push_back(tail.substr(first_char(tail).size));
     }
     Node ways = std::ranges::any_of(tails, &std::string_view::empty) ? kNever : quote;
-    CharSet taken;
+    std::vector<CharSet::Range> taken;
     for (auto& [code, longer] : by_character) {
-      taken.add(CharSet::of(code));
+      taken.push_back({code, code});
       const Node next = open.emplace_back(grammar.declare(), std::move(longer)).first;
       ways = grammar.either(ways, grammar.call(string_character_rule(grammar, CharSet::of(code)), next));
     }
-    grammar.define(node, grammar.either(ways, grammar.call(string_character_rule(grammar, taken.complement()), rest)));
+    const Node other = string_character_rule(grammar, CharSet(std::move(taken)).complement());
+    grammar.define(node, grammar.either(ways, grammar.call(other, rest)));
   }
   return grammar.literal("\"", entry);
 }

@@ -129,15 +129,16 @@ class Parser {
     const auto is_one = [](const CharSet& set) {
       return set.ranges().size() == 1 && set.ranges()[0].first == set.ranges()[0].last;
     };
-    CharSet set;
+    std::vector<CharSet::Range> ranges;
     while (!take("]")) {
       const CharSet first = single();
-      set.add(first);
+      ranges.insert(ranges.end(), first.ranges().begin(), first.ranges().end());
       if (!is_one(first) || rest_.starts_with("-]") || !take("-")) continue;
       const CharSet last = single();
       check(is_one(last) && last.ranges()[0].first >= first.ranges()[0].first, "has a bad range");
-      set.add({{first.ranges()[0].first, last.ranges()[0].first}});
+      ranges.back().last = last.ranges()[0].first;
     }
+    const CharSet set(std::move(ranges));
     return negated ? set.complement() : set;
   }
 

@@ -11,7 +11,7 @@ namespace temper::grammar {
 namespace {
 
 constexpr int kMaxDepth = 128;
-constexpr int64_t kMaxVisits = 200'000;
+constexpr size_t kWorkOfVisit = 16;
 constexpr size_t kMaxMembers = 4096;
 
 // Any other keyword is an annotation, as the standard has it.
@@ -105,6 +105,22 @@ void require_same_parts(const Json& schema, const Json& other) {
           "'items' cannot be combined with another schema's 'prefixItems'");
 }
 
+size_t work_of_copying(const Json& value) {
+  size_t work = 1 + (value.is_string() ? value.get_ref<const std::string&>().size() / 32 : 0);
+  if (!value.is_structured()) return work;
+  for (auto part = value.begin(); part != value.end(); ++part) {
+    work += work_of_copying(*part) + (value.is_object() ? part.key().size() / 32 : 0);
+  }
+  return work;
+}
+
+// A list that grows, since a nest of lists could grow too deep for the stack.
+void add_demand(Json& schema, const Json& demand) {
+  const Json* list = find_member(schema, "allOf");
+  if (!list || !list->is_array()) schema = Json{{"allOf", Json::array({schema})}};
+  schema["allOf"].push_back(demand);
+}
+
 Json without(Json schema, const char* keyword) {
   schema.erase(keyword);
   return schema;
@@ -127,10 +143,11 @@ bool asserts_beyond(const Json& schema, std::initializer_list<std::string_view> 
   });
 }
 
-Json merged(Json schema, const Json& other) {
+Json SchemaReader::merged(Json schema, const Json& other) {
   if (schema == false || other == true) return schema;
   if (schema == true || other == false) return other;
   require(schema.is_object() && other.is_object(), "a schema must be an object");
+  spend(member(schema, "properties").size() * member(other, "properties").size() / 4);
   require_same_parts(schema, other);
   require_same_parts(other, schema);
   for (const auto& [keyword, value] : other.get_ref<const Json::object_t&>()) {
@@ -142,7 +159,8 @@ Json merged(Json schema, const Json& other) {
     } else if (keyword == "properties" && own.is_object() && value.is_object()) {
       require(own.size() + value.size() <= kMaxMembers, "an object has more than {} properties", kMaxMembers);
       for (const auto& [name, part] : value.get_ref<const Json::object_t&>()) {
-        own[name] = own.contains(name) ? Json{{"allOf", Json::array({own[name], part})}} : part;
+        const auto [place, added] = own.emplace(name, Json(part));
+        if (!added) add_demand(*place, part);
       }
     } else if (keyword == "type" && (named_types(value) & ~named_types(own)) == 0) {
       own = value;
@@ -154,24 +172,32 @@ Json merged(Json schema, const Json& other) {
   return schema;
 }
 
+void SchemaReader::spend(size_t work) {
+  budget_.left -= static_cast<int64_t>(work);
+  require(budget_.left >= 0, "it is too large");
+}
+
 void SchemaReader::visit(const Json& schema, int depth) {
   require(depth <= kMaxDepth, "it is nested more than {} levels deep, or is defined as itself", kMaxDepth);
   require(schema.is_object() || schema.is_boolean(), "a schema must be an object, not {}", schema.type_name());
   if (schema.is_boolean()) return;
   for (const auto& [keyword, value] : schema.get_ref<const Json::object_t&>()) {
     require(!is_lacking(keyword, value), "'{}' is not supported", keyword);
-    require(value.size() <= kMaxMembers, "{} has more than {} entries", quote(keyword), kMaxMembers);
-    visits_ += 1 + static_cast<int64_t>(value.size()) / 8;
+    if (value.size() > kMaxMembers) fail("{} has more than {} entries", quote(keyword), kMaxMembers);
+    spend(is_among(kEnforced, keyword) ? work_of_copying(value) : 1);
   }
-  require(++visits_ <= kMaxVisits, "it is too large");
+  spend(kWorkOfVisit);
 }
 
-const Json& SchemaReader::resolve(const Json& reference) const {
+const Json& SchemaReader::resolve(const Json& reference) {
   require(reference.is_string(), "'$ref' must be a string");
   const auto& text = reference.get_ref<const std::string&>();
   require(text.starts_with('#'), "the reference {} is not within the schema, which is not supported", quote(text));
   try {
-    return root_.at(Json::json_pointer(text.substr(1)));
+    const Json::json_pointer pointer(text.substr(1));
+    const Json& target = root_.at(pointer);
+    for (auto outer = pointer; !outer.empty();) spend(root_.at(outer = outer.parent_pointer()).size() / 8);
+    return target;
   } catch (const Json::exception&) {
     fail("the reference {} names nothing", quote(text));
   }
@@ -215,6 +241,7 @@ Json SchemaReader::alternatives(const Json& schema) {
   const Json rest = without(schema, keyword);
   Json parts = list_of(schema, keyword);
   if (asserts_beyond(rest, {})) {
+    spend(parts.size() * work_of_copying(rest));
     for (Json& part : parts) part = flattened(merged(rest, part));
   }
   for (size_t i = 0; std::string_view(keyword) == "oneOf" && i < parts.size(); ++i) {
@@ -229,12 +256,14 @@ Json SchemaReader::alternatives(const Json& schema) {
 
 // Whether no value that the grammar of one gives can meet the other.
 bool SchemaReader::exclude_each_other(const Json& one, const Json& other, int depth) {
+  spend(1);
   const Types shared = types(one) & types(other);
   if (shared == 0) return true;
   const Json left = flattened(one);
   const Json right = flattened(other);
   const Json left_values = listed_values(left);
   if (const Json right_values = listed_values(right); !left_values.is_null() && !right_values.is_null()) {
+    spend(work_of_copying(left_values) * right_values.size() / 8);
     return std::ranges::none_of(left_values, [&](const Json& value) {
       return std::find(right_values.begin(), right_values.end(), value) != right_values.end();
     });
@@ -242,6 +271,11 @@ bool SchemaReader::exclude_each_other(const Json& one, const Json& other, int de
   const Json* left_properties = find_member(left, "properties");
   const Json* right_properties = find_member(right, "properties");
   if (depth > 0 || !left_properties || !right_properties || (shared != kObject && shared != kAnyType)) return false;
+
+  const auto names = [](const Json& schema) {
+    return schema["properties"].size() + list_of(schema, "required").size();
+  };
+  spend(names(left) * names(right) / 8);
 
   // An object that lists properties gets no others unless it asks for them.
   const auto never_has_what_it_needs = [](const Json& written, const Json& judge) {

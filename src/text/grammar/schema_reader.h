@@ -18,17 +18,23 @@ constexpr Types kAnyType = 127;
 Types type_of(const Json& value);
 // Whether the schema has a keyword that limits values, other than these.
 bool asserts_beyond(const Json& schema, std::initializer_list<std::string_view> keywords);
-// A schema for the values that meet both. Throws where that cannot be said in one.
-Json merged(Json schema, const Json& other);
+
+// References let a short schema stand for a huge one. This bounds the work on all the schemas of one request, in units
+// of about the time to copy one JSON value.
+struct SchemaBudget {
+  int64_t left = 8'000'000;
+};
 
 // Reads the parts of one document, which must outlive it. Every function throws for a part that is not understood.
 class SchemaReader {
  public:
-  explicit SchemaReader(const Json& root) : root_(root) {}
+  SchemaReader(const Json& root, SchemaBudget& budget) : root_(root), budget_(budget) {}
 
-  // Refuses the keywords that nothing here enforces, and a document that takes too many visits.
+  void spend(size_t work);
+
+  // Refuses the keywords that nothing here enforces, and pays for copying the others.
   void visit(const Json& schema, int depth);
-  const Json& resolve(const Json& reference) const;
+  const Json& resolve(const Json& reference);
   // The schema with its own $ref and allOf merged in.
   Json flattened(const Json& schema, int depth = 0);
   // No value of another type meets the schema.
@@ -37,10 +43,12 @@ class SchemaReader {
   Json alternatives(const Json& schema);
 
  private:
+  // A schema for the values that meet both. Throws where that cannot be said in one.
+  Json merged(Json schema, const Json& other);
   bool exclude_each_other(const Json& one, const Json& other, int depth);
 
   const Json& root_;
-  int64_t visits_ = 0;
+  SchemaBudget& budget_;
 };
 
 }  // namespace temper::grammar

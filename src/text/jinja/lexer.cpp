@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "files/file_io.h"
+#include "files/saved_text.h"
 #include "text/unicode.h"
 
 namespace temper::jinja {
@@ -213,6 +214,7 @@ size_t append_escape(std::string_view escape, std::string& value) {
 }  // namespace
 
 std::string normalize_source(std::string_view source) {
+  source = as_utf8(source, "the chat template");
   std::string normal;
   for (size_t at = 0; at < source.size(); ++at) {
     if (!source.substr(at).starts_with("\r\n")) normal += source[at] == '\r' ? '\n' : source[at];

@@ -14,7 +14,7 @@ struct Lexeme {
   std::string_view text;  // A view of the source. A string keeps its quotes and escapes.
 };
 
-// Line ends become "\n" and a final one is dropped, as Jinja does first.
+// Line ends become "\n" and a final one is dropped, as Jinja does first. So is a byte-order mark.
 std::string normalize_source(std::string_view source);
 
 // White space is trimmed as with trim_blocks and lstrip_blocks. The last lexeme is End.

@@ -276,6 +276,7 @@ Value Arguments::get(size_t position, std::string_view name, const Value& fallba
 }
 
 Arguments Arguments::without_first(size_t count) const {
+  spend((positional.size() + named.size()) / 2);
   return {List(positional.begin() + std::min(count, positional.size()), positional.end()), named};
 }
 

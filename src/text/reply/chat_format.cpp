@@ -30,16 +30,19 @@ std::string try_render(const ChatTemplate& chat, std::string_view messages) {
   }
 }
 
+std::string without_white_space(std::string text) {
+  std::erase_if(text, [](char byte) { return kWhiteSpace.find(byte) != std::string_view::npos; });
+  return text;
+}
+
 const ToolFormat* find_format(const ChatTemplate& chat) {
-  const std::string text = try_render(chat, R"([{"role": "user", "content": "Hi."},
+  const std::string text = without_white_space(try_render(chat, R"([{"role": "user", "content": "Hi."},
       {"role": "assistant", "tool_calls": [{"id": "call00001", "type": "function",
                                             "function": {"name": "probe", "arguments": "{\"x\": \"y\"}"}}]},
-      {"role": "tool", "tool_call_id": "call00001", "content": "Done."}])");
+      {"role": "tool", "tool_call_id": "call00001", "content": "Done."}])"));
   for (const ToolFormat& format : tool_formats()) {
     const std::string head = format.heads("probe").front() + (format.tags ? "" : R"({"x")");
-    for (size_t at = 0; at < text.size(); ++at) {
-      if (match_loosely(std::string_view(text).substr(at), head).result == LooseMatch::Result::Yes) return &format;
-    }
+    if (text.find(without_white_space(head)) != std::string::npos) return &format;
   }
   return nullptr;
 }
@@ -202,10 +205,11 @@ ChatTurn ChatFormat::prepare(Json request) const {
 
   ReplyShape shape{.format = demands.functions.empty() ? nullptr : format_};
   if (parse_reasoning && prefill.empty()) shape.reasoning = opened ? Reasoning::Opened : Reasoning::Optional;
+  grammar::SchemaBudget budget;
   for (const Function& function : demands.functions) {
     shape.functions.push_back({function.name});
     if (format_->tags && function.parameters)
-      shape.functions.back().parameters = grammar::property_types(*function.parameters);
+      shape.functions.back().parameters = grammar::property_types(*function.parameters, budget);
   }
   turn.shape = std::make_shared<const ReplyShape>(std::move(shape));
   return turn;

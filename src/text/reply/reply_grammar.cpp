@@ -14,25 +14,29 @@ using grammar::Grammar;
 using grammar::kEnd;
 using grammar::kNever;
 using grammar::Node;
+using grammar::SchemaBudget;
 
-Node arguments(Grammar& grammar, const ReplyDemands& demands, const ReplyDemands::Function& function) {
+Node arguments(Grammar& grammar, const ReplyDemands& demands, const ReplyDemands::Function& function,
+               SchemaBudget& budget) {
   static const Json kNoParameters = {{"properties", Json::object()}};
   const grammar::Tags* tags = demands.format->tags ? &*demands.format->tags : nullptr;
   const size_t before = grammar.size();
   try {
-    return grammar::arguments_rule(grammar, function.parameters ? *function.parameters : kNoParameters, tags);
+    return grammar::arguments_rule(grammar, function.parameters ? *function.parameters : kNoParameters, tags, budget);
   } catch (const Error& error) {
     const std::string cause =
         fmt::format("the parameters of {} cannot be enforced: {}", quote(function.name), error.what());
     if (function.strict || demands.must_call) throw Error(cause);
     log_warning("{}; any arguments are allowed", cause);
+    budget.left -= static_cast<int64_t>(grammar.size() - before);
     grammar.cut(before);
-    return grammar::arguments_rule(grammar, true, tags);
+    SchemaBudget fresh;
+    return grammar::arguments_rule(grammar, true, tags, fresh);
   }
 }
 
 // From after the marker.
-Node calls(Grammar& grammar, const ReplyDemands& demands) {
+Node calls(Grammar& grammar, const ReplyDemands& demands, SchemaBudget& budget) {
   const ToolFormat& format = *demands.format;
   const Node call = grammar.declare();
   Node after = grammar.literal(format.close, kEnd);
@@ -41,7 +45,8 @@ Node calls(Grammar& grammar, const ReplyDemands& demands) {
 
   Node any = kNever;
   for (const ReplyDemands::Function& function : demands.functions) {
-    const Node rest = grammar.literal(format.after_name, grammar.call(arguments(grammar, demands, function), after));
+    const Node rest =
+        grammar.literal(format.after_name, grammar.call(arguments(grammar, demands, function, budget), after));
     any = grammar.either(any, grammar.literal(function.name, rest));
   }
   grammar.define(call, any);
@@ -60,9 +65,9 @@ Node text_or_calls(Grammar& grammar, const ReplyDemands& demands, Node called, N
   return grammar.either(grammar.call(space, called), grammar.unless({heads.begin(), heads.end()}));
 }
 
-Node content(Grammar& grammar, const Json& schema) {
+Node content(Grammar& grammar, const Json& schema, SchemaBudget& budget) {
   try {
-    return grammar::value_rule(grammar, schema);
+    return grammar::value_rule(grammar, schema, budget);
   } catch (const Error& error) {
     fail("the JSON schema cannot be enforced: {}", error.what());
   }
@@ -75,12 +80,13 @@ std::shared_ptr<const Grammar> reply_grammar(const ReplyDemands& demands) {
   const auto result = std::make_shared<Grammar>();
   Grammar& grammar = *result;
   const Node space = grammar.repeat(grammar.character({{'\n', '\n'}, {' ', ' '}}, kEnd), 0, 2, kEnd);
-  const Node called = demands.functions.empty() ? kNever : calls(grammar, demands);
+  SchemaBudget budget;
+  const Node called = demands.functions.empty() ? kNever : calls(grammar, demands, budget);
 
   Node answer = kNever;
   if (demands.must_call || demands.schema) {
     if (called != kNever) answer = grammar.literal(demands.format->marker, called);
-    const Node value = demands.schema ? content(grammar, *demands.schema) : kNever;
+    const Node value = demands.schema ? content(grammar, *demands.schema, budget) : kNever;
     answer = grammar.call(space, demands.must_call ? answer : grammar.either(answer, value));
   } else {
     answer = text_or_calls(grammar, demands, called, space);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "files/saved_text.h"
 
 namespace temper {
 namespace {
@@ -31,7 +32,7 @@ std::string escaped(std::string_view text) {
 std::string typed(std::string_view text, grammar::Types types) {
   try {
     const grammar::Types type = grammar::type_of(parse_json(text, "the value"));
-    if (type != grammar::kString && (type & types) != 0) return std::string(text);
+    if (type != grammar::kString && (type & types) != 0 && !text.starts_with(kByteOrderMark)) return std::string(text);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is a string.
   }
   return '"' + escaped(text) + '"';
