@@ -26,3 +26,8 @@ include(cmake/install.cmake)
 if(TEMPER_PYTHON)
   add_subdirectory(python)
 endif()
+
+if(TEMPER_TESTS)
+  add_subdirectory(tests/fuzz)
+  add_subdirectory(tests/properties)
+endif()
