@@ -50,7 +50,7 @@ Generator::Generator(Engine& engine, const Tokenizer* tokenizer, Drafter* drafte
                                   .prompt_rows = engine.options().chunk_rows,
                                   .sequences = options.sequences,
                                   .cached_sequences = options.cached_sequences}) {
-  if (drafter != nullptr) speculator_.emplace(*drafter);
+  if (drafter != nullptr) speculator_.emplace(*drafter, engine.cost(RowKind::Decode, 1, 1, 1));
 }
 
 Generator::~Generator() {

@@ -30,15 +30,20 @@ const std::vector<Machine> kMachines = {{gpu_step}, {gpu_step, 0.1},        {gpu
                                         {cpu_step}, {cpu_step, 0.15, 0.03}, {cpu_step, 1, 0.2}};
 
 // Tokens a second, against plain decoding. Timings have noise and stalls, and the first of each width is slow.
-double gain(const Machine& machine, const std::function<double(int token)>& acceptance, int length, int jobs = 1) {
+// The drafter has not read the prompt, and the policy is not told the reply's length.
+double gain(const Machine& machine, const std::function<double(int token)>& acceptance, int length, int jobs = 1,
+            int prompt = 0) {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
   std::uniform_real_distribution<double> uniform;
   const auto as_measured = [&](double time) {
     return time * (uniform(random) < 0.02 ? 5 : 1 + 0.05 * uniform(random));
   };
-  DraftPolicy policy;
+  const bool has_a_model = machine.backlog > 0;
+  DraftPolicy policy(has_a_model ? machine.draft : 0);
+  if (has_a_model) policy.add_prompt_time(prompt, prompt * machine.backlog / machine.draft);
+  bool awaits_audition = has_a_model;
   std::vector<Acceptance> records(jobs);
-  std::vector<int64_t> backlogs(jobs);
+  std::vector<int64_t> backlogs(jobs, has_a_model ? prompt : 0);
   std::set<int> compiled;
   double total = 0;
   int tokens = 0;
@@ -47,14 +52,19 @@ double gain(const Machine& machine, const std::function<double(int token)>& acce
     for (int i = 0; i < jobs; ++i) {
       bids[i] = {.offer = {.most = kMaxDraft, .backlog = backlogs[i]}, .horizon = 512, .own = &records[i]};
     }
-    policy.choose(jobs, bids);
+    if (policy.choose(jobs, bids) && std::exchange(awaits_audition, false)) {
+      constexpr int kGuesses = 31;
+      policy.add_audition({kGuesses, static_cast<int>(kGuesses * acceptance(0) / 2)});
+      total += machine.draft + kGuesses * machine.backlog;
+      policy.choose(jobs, bids);
+    }
     const int longest = std::ranges::max(bids, {}, &Bid::count).count;
     int rows = jobs;
     int64_t read = 0;
     for (int i = 0; i < jobs; ++i) {
       rows += bids[i].count;
       if (bids[i].count > 0) read += std::exchange(backlogs[i], 0);
-      if (bids[i].count == 0 && machine.backlog > 0) ++backlogs[i];
+      if (bids[i].count == 0 && has_a_model) ++backlogs[i];
     }
     const double reading = read > 0 ? machine.draft + static_cast<double>(read) * machine.backlog : 0;
     if (longest > 0) policy.add_draft_time(longest, as_measured(longest * machine.draft));
@@ -80,9 +90,27 @@ double best_fixed_gain(const Machine& machine, double acceptance, int jobs) {
   return best;
 }
 
-TEST(DraftPolicy, AUselessDraftCostsLittleEvenInAShortReply) {
+TEST(DraftPolicy, AUselessDraftCostsLittle) {
   for (size_t i = 0; i < kMachines.size(); ++i) {
     for (const int jobs : {1, 8}) EXPECT_GT(gain(kMachines[i], [](int) { return 0; }, 500, jobs), 0.96) << i;
+  }
+}
+
+TEST(DraftPolicy, AUselessDraftModelNeverReadsThePromptOfAShortReply) {
+  for (size_t i = 0; i < kMachines.size(); ++i) {
+    const Machine& machine = kMachines[i];
+    if (machine.backlog == 0) continue;
+    const double audition = machine.draft + 31 * machine.backlog;
+    for (const int prompt : {14, 2048}) {
+      EXPECT_LT(16 / gain(machine, [](int) { return 0; }, 16, 1, prompt), 16.01 + audition) << i;
+    }
+  }
+}
+
+TEST(DraftPolicy, AGoodDraftModelReadsALongPromptAtOnce) {
+  for (const Machine& machine : {kMachines[2], kMachines[5]}) {
+    const double ideal = 500 / (500 / best_fixed_gain(machine, 0.9, 1) + 2048 * machine.backlog);
+    EXPECT_GT(gain(machine, [](int) { return 0.9; }, 500, 1, 2048), 0.88 * ideal);
   }
 }
 

@@ -144,6 +144,23 @@ TEST_P(GeneratorTest, ARejectionAtAnyPlaceLeavesEveryBitOfLaterProbabilities) {
   }
 }
 
+TEST_P(GeneratorTest, AnAuditionCountsRightGuessesAndKeepsNothing) {
+  Generator generator(engine, nullptr, nullptr, {.cached_sequences = 0});
+  Job own{.tokens = {5}};
+  const Generation reply =
+      generate(generator, {.prompt = own.tokens, .sampling = {.temperature = 0}, .max_tokens = 20});
+  own.tokens.insert(own.tokens.end(), reply.tokens.begin(), reply.tokens.end());
+
+  ModelDrafter drafter(engine, kVocabulary, 1, 0);
+  const Audition itself = drafter.audition(own);
+  EXPECT_EQ(itself.guesses, 20);
+  EXPECT_GE(itself.right, 18);  // Prompt rows may break a near tie the other way.
+  const Audition noise = drafter.audition({.tokens = random_tokens(300, 2 * kVocabulary, 1)});
+  EXPECT_EQ(noise.guesses, ModelDrafter::kAuditionRows - 1);
+  EXPECT_LE(noise.right, 2);
+  EXPECT_EQ(engine.pages().free_pages(), engine.pages().capacity());
+}
+
 TEST_P(GeneratorTest, CallbacksMayCancelSubmitAndThrow) {
   for (const bool overlap : {false, true}) {
     Generator generator(engine, nullptr, nullptr, {.sequences = 4, .overlap = overlap});

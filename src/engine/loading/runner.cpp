@@ -15,10 +15,10 @@ int64_t states_for(const GeneratorOptions& options) {
   return options.sequences + (cached > 0 ? cached + 1 : 0);
 }
 
-void step_once(Engine& engine, RowKind kind, int64_t rows = 1) {
+void step_once(Engine& engine, RowKind kind, int64_t rows = 1, int64_t outputs = 1) {
   const std::vector<Token> tokens(rows);
   Sequence scratch = engine.new_sequence();
-  engine.step({.sequence = &scratch, .tokens = tokens, .kind = kind});
+  engine.step({.sequence = &scratch, .tokens = tokens, .kind = kind, .outputs = outputs});
 }
 
 ModelChoice choice_of_draft(const GeneratorChoice& choice) {
@@ -85,10 +85,13 @@ void Runner::warm_up() {
   step_once(engine_, RowKind::Decode);
   if (!draft_engine_) return;
   step_once(*draft_engine_, RowKind::Decode);
+  if (!on_gpu_) return;
   // Where compiling a plan takes longer than running it, that would be taken for the cost of catching up.
-  for (int64_t rows = 4; on_gpu_ && rows <= std::min<int64_t>(128, context()); rows *= 2) {
+  for (int64_t rows = 4; rows <= std::min<int64_t>(128, context()); rows *= 2) {
     step_once(*draft_engine_, RowKind::Prompt, rows);
   }
+  const int64_t audition_rows = std::min(ModelDrafter::kAuditionRows, context());
+  step_once(*draft_engine_, RowKind::Prompt, audition_rows, audition_rows);
 }
 
 }  // namespace temper

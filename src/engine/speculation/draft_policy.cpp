@@ -13,6 +13,8 @@ constexpr double kCommonMemory = 0.99;  // The same for that of all jobs, which 
 constexpr double kLeastGain = 1.03;     // Less is within the error of the estimates.
 constexpr double kSureGain = 1.2;       // Below it, a plain step is slipped in now and then, to compare with.
 constexpr int kStepsBetweenPlain = 32;
+// An audition has little context, and a text that the model did not write. A real draft may do this much better.
+constexpr int kAuditionHandicap = 3;
 
 // Shares of the time for drafts that are not expected to pay: in any case, and out of what earlier ones have saved.
 constexpr double kProbeShare = 0.015;
@@ -82,13 +84,21 @@ double DraftPolicy::chance(const Bid& bid, int place) const {
   return bid.own->rate(run, common_.rate(run, kFirstGuess));
 }
 
+// Of one step of the drafter. Its first few may have compiled plans.
+double DraftPolicy::draft_seconds() const {
+  return draft_step_.settled() ? draft_step_.seconds() : work_share_ * plain_step_;
+}
+
+// Until the drafter has read any, its share of the model's time for prompts. A short prompt's rate is no guide to more.
 double DraftPolicy::backlog_seconds(const Bid& bid) const {
-  if (bid.offer.backlog == 0 || backlog_tokens_ == 0) return 0;
-  return draft_step_.seconds() + static_cast<double>(bid.offer.backlog) * backlog_seconds_ / backlog_tokens_;
+  const auto tokens = static_cast<double>(bid.offer.backlog);
+  if (tokens == 0) return 0;
+  if (backlog_tokens_ == 0) return work_share_ * prompt_seconds_ * tokens / std::max(prompt_rows_, tokens);
+  return draft_seconds() + tokens * backlog_seconds_ / backlog_tokens_;
 }
 
 // Adds one draft at a time, always the one most worth its time, and then goes back to where the speed was highest.
-void DraftPolicy::choose(int rows, std::span<Bid> bids) {
+bool DraftPolicy::choose(int rows, std::span<Bid> bids) {
   const int plain_rows = rows;
   int longest = 0;
   for (Bid& bid : bids) {
@@ -96,10 +106,12 @@ void DraftPolicy::choose(int rows, std::span<Bid> bids) {
     rows += bid.least;
     longest = std::max(longest, bid.least);
   }
-  if (rows >= kMaxRunDecodeRows || bids.empty()) return;
+  if (rows >= kMaxRunDecodeRows || bids.empty()) return false;
   StepCosts::Table table;
   const int widest = steps_.estimate(rows, table);
-  if (widest == rows) return;
+  if (widest == rows) return false;
+  plain_step_ = table[rows];
+  plain_token_ = table[rows] / rows;
 
   double tokens = plain_rows;
   std::array<double, kMaxRunDecodeRows> next;  // The chance that a bid's next draft is kept, with all before it.
@@ -110,14 +122,14 @@ void DraftPolicy::choose(int rows, std::span<Bid> bids) {
       next[i] *= chance(bids[i], place);
     }
   }
-  const double least_speed = tokens / (table[rows] + longest * draft_step_.seconds());
+  const double least_speed = tokens / (table[rows] + longest * draft_seconds());
   double best_speed = kLeastGain * least_speed;
   int best_width = rows;
-  double backlogs = 0;
+  double backlogs = 0;                            // Seconds for each token that a sequence gains.
   std::array<Bid*, kMaxRunDecodeRows + 1> added;  // By the width that it made.
   // The sequences draft side by side, so only a draft that is longer than all others takes the drafter a step more.
   const double row_seconds = (table[widest] - table[rows]) / (widest - rows) + table[rows] / 1000;
-  const double lengthening = row_seconds / (row_seconds + draft_step_.seconds());
+  const double lengthening = row_seconds / (row_seconds + draft_seconds());
   const auto worth = [&](size_t i) { return bids[i].count == longest ? next[i] * lengthening : next[i]; };
   int width = rows;
   while (width < widest) {
@@ -131,7 +143,7 @@ void DraftPolicy::choose(int rows, std::span<Bid> bids) {
     longest = std::max(longest, ++bid.count);
     tokens += next[pick];
     next[pick] *= chance(bid, bid.count);
-    const double speed = tokens / (table[width] + longest * draft_step_.seconds() + backlogs);
+    const double speed = tokens / (table[width] + longest * draft_seconds() + backlogs * tokens / plain_rows);
     if (speed > best_speed) {
       best_speed = speed;
       best_width = width;
@@ -139,14 +151,13 @@ void DraftPolicy::choose(int rows, std::span<Bid> bids) {
   }
   const bool compares = best_speed < kSureGain * least_speed && ++doubtful_steps_ % kStepsBetweenPlain == 0;
   for (; width > (compares ? rows : best_width); --width) --added[width]->count;
-  plain_step_ = table[rows];
-  plain_token_ = table[rows] / rows;
   if (best_width == plain_rows) probe(bids[probes_ % bids.size()], table[rows + 1] - table[rows]);
+  return width > rows;
 }
 
 // However cheap a try looks, plain steps come between: they are what shows its cost.
 void DraftPolicy::probe(Bid& bid, double row_seconds) {
-  const double cost = std::max(backlog_seconds(bid) + draft_step_.seconds() + row_seconds, plain_step_ / 10);
+  const double cost = std::max(backlog_seconds(bid) + draft_seconds() + row_seconds, plain_step_ / 10);
   const double share = cost <= saved_seconds_ ? kEarnedProbeShare : kProbeShare;
   if (cost > share * seconds_since_draft_ + (last_was_right_ ? plain_step_ : 0)) return;
   saved_seconds_ = std::max(saved_seconds_ - cost, 0.0);
@@ -154,9 +165,21 @@ void DraftPolicy::probe(Bid& bid, double row_seconds) {
   ++probes_;
 }
 
+// A good one leaves the first guess as it is.
+void DraftPolicy::add_audition(const Audition& audition) {
+  const int right = kAuditionHandicap * audition.right;
+  if (right >= kFirstGuess * audition.guesses) return;
+  for (int guess = 0; guess < audition.guesses; ++guess) common_.add(0, guess < right, 1);
+}
+
+void DraftPolicy::add_prompt_time(int64_t rows, double seconds) {
+  prompt_rows_ += static_cast<double>(rows);
+  prompt_seconds_ += seconds;
+}
+
 void DraftPolicy::add_backlog_time(int64_t tokens, double seconds) {
   backlog_tokens_ = 0.8 * backlog_tokens_ + static_cast<double>(tokens);
-  backlog_seconds_ = 0.8 * backlog_seconds_ + std::max(seconds - draft_step_.seconds(), 0.0);
+  backlog_seconds_ = 0.8 * backlog_seconds_ + std::max(seconds - draft_seconds(), 0.0);
 }
 
 void DraftPolicy::add_draft_time(int longest, double seconds) { draft_step_.add(seconds / longest); }

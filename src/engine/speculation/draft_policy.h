@@ -67,8 +67,14 @@ struct Bid {
 // now and then, as seldom as keeps the cost of trying to a fixed share of the time.
 class DraftPolicy {
  public:
-  // `rows` is the step's decode rows without drafts.
-  void choose(int rows, std::span<Bid> bids);
+  // `work_share` is the drafter's work for a token, over the model's.
+  explicit DraftPolicy(double work_share = 0) : work_share_(work_share) {}
+
+  // `rows` is the step's decode rows without drafts. Returns whether it chose drafts that are expected to pay.
+  bool choose(int rows, std::span<Bid> bids);
+
+  void add_audition(const Audition& audition);
+  void add_prompt_time(int64_t rows, double seconds);  // Of the model.
 
   // What a step showed, in this order.
   void add_draft_time(int longest, double seconds);
@@ -78,10 +84,14 @@ class DraftPolicy {
 
  private:
   double chance(const Bid& bid, int place) const;
+  double draft_seconds() const;
   double backlog_seconds(const Bid& bid) const;
   void probe(Bid& bid, double row_seconds);
 
+  double work_share_;
   StepCosts steps_;
+  double prompt_rows_ = 0;
+  double prompt_seconds_ = 0;
   Timing draft_step_;
   double backlog_tokens_ = 0;
   double backlog_seconds_ = 0;

@@ -18,12 +18,22 @@ struct Order {
   int count;
 };
 
+// How many of a text's tokens a drafter guessed from those before them.
+struct Audition {
+  int guesses = 0;
+  int right = 0;
+};
+
 // Guesses the tokens that follow a job's. Its guesses decide only the speed: each is kept only if the model draws it.
 class Drafter {
  public:
   virtual ~Drafter() = default;
 
   virtual int64_t vocabulary() const = 0;  // For the jobs' draft samplers.
+  // Of one row, where that is a model's. It stands in for the times that have not been measured yet.
+  virtual Cost row_cost() const { return {}; }
+  // A cheap test, for a drafter whose first real draft is dear. It guesses the job's latest tokens.
+  virtual Audition audition(const Job& /*job*/) { return {}; }
   // For a job whose only pending token is its last. It must be cheap: most steps end here when drafts do not pay.
   virtual Offer offer(const Job& job) = 0;
   // Reads the backlogs, or as much of them as suits one step. Returns how many tokens it read.

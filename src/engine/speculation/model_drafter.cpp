@@ -40,11 +40,11 @@ ModelDrafter::Reader& ModelDrafter::reader_of(const Job& job) {
 }
 
 // A token that only the target's padding has is read as token 0.
+Token ModelDrafter::known(Token token) const { return token < vocabulary() ? token : 0; }
+
 std::span<const Token> ModelDrafter::unread(const Job& job, Reader& reader, int64_t count) const {
   reader.fed.clear();
-  for (const Token token : std::span(job.tokens).subspan(reader.agreed, count)) {
-    reader.fed.push_back(token < vocabulary() ? token : 0);
-  }
+  for (const Token token : std::span(job.tokens).subspan(reader.agreed, count)) reader.fed.push_back(known(token));
   reader.agreed += count;
   return reader.fed;
 }
@@ -54,6 +54,22 @@ void ModelDrafter::drop_wrong_drafts(const Job& job, Reader& reader) {
   const int64_t right = common_prefix(before_last(job).subspan(agreed), reader.sequence.tokens().subspan(agreed));
   reader.sequence.truncate(agreed + right);
   reader.agreed = reader.sequence.length();
+}
+
+// It reads only the job's end, after its first token, on which models lean. Padding lets one plan serve every job.
+Audition ModelDrafter::audition(const Job& job) {
+  if (engine_.pages().free_states() == 0 || !cache_.make_room(1)) return {};
+  const int64_t rows = std::min(kAuditionRows, engine_.options().context);
+  const std::span<const Token> end = std::span(job.tokens).last(std::min<size_t>(job.tokens.size(), rows));
+  std::vector<Token> text(rows);
+  std::ranges::transform(end, text.begin(), [this](Token token) { return known(token); });
+  text[0] = known(job.tokens[0]);
+
+  Sequence sequence = engine_.new_sequence();
+  const std::span<const Token> guesses = engine_.step({&sequence, text, RowKind::Prompt, rows});
+  Audition result{.guesses = static_cast<int>(end.size()) - 1};
+  for (int i = 0; i < result.guesses; ++i) result.right += guesses[i] == end[i + 1];
+  return result;
 }
 
 Offer ModelDrafter::offer(const Job& job) {

@@ -17,11 +17,15 @@ void require_same_vocabulary(const Metadata& target, const Metadata& draft);
 // ordered, so it costs nothing while its drafts do not pay.
 class ModelDrafter final : public Drafter {
  public:
+  static constexpr int64_t kAuditionRows = 32;
+
   // `engine` is the smaller model's. The counts are those of GeneratorOptions.
   ModelDrafter(Engine& engine, int64_t target_vocabulary, int64_t sequences, int64_t cached_sequences)
       : engine_(engine), target_vocabulary_(target_vocabulary), cache_(engine.pages(), cached_sequences, sequences) {}
 
   int64_t vocabulary() const override { return engine_.model().vocabulary(); }
+  Cost row_cost() const override { return engine_.cost(RowKind::Decode, 1, 1, 1); }
+  Audition audition(const Job& job) override;
   Offer offer(const Job& job) override;
   int64_t catch_up(std::span<const Order> orders) override;
   void draft(std::span<const Order> orders) override;
@@ -39,6 +43,7 @@ class ModelDrafter final : public Drafter {
 
   Reader& reader_of(const Job& job);
   static void drop_wrong_drafts(const Job& job, Reader& reader);
+  Token known(Token token) const;
   std::span<const Token> unread(const Job& job, Reader& reader, int64_t count) const;
   bool make_room(int64_t pages);
 
