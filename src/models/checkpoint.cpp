@@ -1,5 +1,7 @@
 #include "models/checkpoint.h"
 
+#include <charconv>
+
 #include "files/file_io.h"
 #include "files/gguf.h"
 #include "models/architecture.h"
@@ -21,6 +23,12 @@ Checkpoint open_checkpoint(const std::string& path, WithTokenizer tokenizer) {
     checkpoint.metadata.merge(read_hf_tokenizer(path, checkpoint.metadata.get_int(key)));
   }
   return checkpoint;
+}
+
+std::optional<int> layer_of(std::string_view name) {
+  int layer = -1;
+  if (name.starts_with("blk.")) std::from_chars(name.data() + 4, name.data() + name.size(), layer);
+  return layer >= 0 ? std::optional(layer) : std::nullopt;
 }
 
 std::vector<float> floats_of(const HostTensor& tensor) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/tensor.h"
@@ -20,6 +22,9 @@ struct Checkpoint {
 enum class WithTokenizer : bool { No, Yes };
 
 Checkpoint open_checkpoint(const std::string& path, WithTokenizer tokenizer = WithTokenizer::Yes);
+
+// The 7 of "blk.7.attn_q.weight".
+std::optional<int> layer_of(std::string_view name);
 
 std::vector<float> floats_of(const HostTensor& tensor);
 

@@ -28,8 +28,7 @@ float common_alpha(const Adapter& adapter) {
 }
 
 std::vector<std::byte> encoded(const HostTensor& factor, float multiplier, DType dtype) {
-  std::vector<float> values(factor.shape.elements());
-  decode(factor.dtype, factor.bytes.data(), values);
+  std::vector<float> values = floats_of(factor);
   for (float& value : values) value *= multiplier;
   std::vector<std::byte> bytes(size_bytes(dtype, std::ssize(values)));
   encode(dtype, values, bytes.data());

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <set>
 
 #include "core/error.h"
+#include "models/checkpoint.h"
 
 namespace temper {
 namespace {
@@ -71,12 +71,6 @@ bool is_matrix(const GgufTensorInfo& tensor) {
                               named);
 }
 
-int64_t layer_of(std::string_view name) {
-  int64_t layer = 0;
-  if (name.starts_with("blk.")) std::from_chars(name.data() + 4, name.data() + name.size(), layer);
-  return std::clamp<int64_t>(layer, 0, INT32_MAX);
-}
-
 bool fits(DType dtype, const Shape& shape) { return shape.columns() % info(dtype).block_elements == 0; }
 
 // For rows that are not whole blocks of 256: a format with blocks of 32 that is at least as precise.
@@ -112,19 +106,20 @@ class Chooser {
     layers_ = count("block_count", 0);
     eight_experts_ = count("expert_count", 0) == 8;
     for (const GgufTensorInfo& tensor : tensors) {
-      if (holds_values(tensor.name)) value_layers_.insert(layer_of(tensor.name));
+      if (holds_values(tensor.name)) value_layers_.insert(layer_of(tensor.name).value_or(0));
       if (tensor.name == "output.weight") head_ = "output.weight";
     }
   }
 
   DType choose(const GgufTensorInfo& tensor) const {
     const std::string& name = tensor.name;
+    const int layer = layer_of(name).value_or(0);
     if (is_float(mix_.base)) return mix_.base;
     if (name == head_) return mix_.base != Q8_0 && fits(mix_.base, tensor.shape) ? Q6_K : Q8_0;
     // Beside eight experts, attention is a small part of the file.
     if (eight_experts_ && (holds_values(name) || has(name, "attn_k.weight"))) return Q8_0;
-    if (holds_values(name)) return for_values(layer_of(name));
-    if (has(name, "ffn_down")) return follow(mix_.ffn_down, {layer_of(name), layers_, queries_per_key_});
+    if (holds_values(name)) return for_values(layer);
+    if (has(name, "ffn_down")) return follow(mix_.ffn_down, {layer, layers_, queries_per_key_});
     if (has(name, "attn_output.weight")) {
       const bool coarse = is_coarse(mix_.base) || mix_.base == Q2_K || mix_.base == IQ4_NL || mix_.base == IQ4_XS;
       return eight_experts_ && coarse ? Q5_K : mix_.attention_output;

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "core/log.h"
-#include "quant/codec.h"
 
 namespace temper {
 
@@ -15,9 +14,7 @@ void warn_of_key_bias(const Checkpoint& checkpoint, DType key_type) {
   float largest = 0;
   for (const Weight& tensor : checkpoint.tensors) {
     if (!tensor->name.ends_with(".attn_k.bias")) continue;
-    std::vector<float> bias(tensor->shape.elements());
-    decode(tensor->dtype, tensor->bytes.data(), bias);
-    for (const float element : bias) largest = std::max(largest, std::abs(element));
+    for (const float element : floats_of(*tensor)) largest = std::max(largest, std::abs(element));
   }
   const float steps = key_type == DType::Q8_0 ? 127 : key_type == DType::Q5_0 || key_type == DType::Q5_1 ? 16 : 8;
   if (largest / steps <= kLargestHarmlessStep) return;

@@ -1,7 +1,6 @@
 #include "models/loader.h"
 
 #include <array>
-#include <charconv>
 #include <cmath>
 
 #include "files/file_io.h"
@@ -124,8 +123,7 @@ Weight Loader::optional_vector(std::string_view name, int64_t length) {
 
 void Loader::leave_blocks(int first, int count) {
   for (const auto& [name, tensor] : tensors_) {
-    int layer = -1;
-    if (name.starts_with("blk.")) std::from_chars(name.data() + 4, name.data() + name.size(), layer);
+    const int layer = layer_of(name).value_or(-1);
     if (layer >= first && layer - first < count) taken_.insert(tensor.get());
   }
 }

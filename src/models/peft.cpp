@@ -1,8 +1,5 @@
 #include "models/peft.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -11,7 +8,8 @@
 #include "files/file_io.h"
 #include "files/json.h"
 #include "files/safetensors.h"
-#include "models/hugging_face.h"
+#include "models/folder_names.h"
+#include "models/name_pattern.h"
 
 namespace temper {
 namespace {
@@ -74,30 +72,13 @@ void refuse_unsupported(const Json& config) {
 }
 
 // A key of alpha_pattern is a regular expression for the end of a module's name, from one of its dots on.
-class ModulePattern {
- public:
-  explicit ModulePattern(const std::string& key) : key_(key) {
-    const std::string pattern = fmt::format(R"((.*\.)?({})$)", key);
-    int error = 0;
-    PCRE2_SIZE offset = 0;
-    code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(), PCRE2_ANCHORED, &error,
-                              &offset, nullptr));
-    require(code_ != nullptr, "alpha_pattern holds {}, which is not a regular expression", quote(key));
+NamePattern module_pattern(const std::string& key) {
+  try {
+    return NamePattern(fmt::format(R"(^(.*\.)?({})$)", key));
+  } catch (const Error&) {
+    fail("alpha_pattern holds {}, which is not a regular expression", quote(key));
   }
-
-  bool matches(std::string_view module) const {
-    pcre2_match_data* match = pcre2_match_data_create(1, nullptr);
-    const int result =
-        pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(module.data()), module.size(), 0, 0, match, nullptr);
-    pcre2_match_data_free(match);
-    require(result >= PCRE2_ERROR_NOMATCH, "alpha_pattern holds {}, which takes too long to match", quote(key_));
-    return result >= 0;
-  }
-
- private:
-  std::string key_;
-  std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> code_{nullptr, pcre2_code_free};
-};
+}
 
 class Gains {
  public:
@@ -108,13 +89,13 @@ class Gains {
     require(patterns.is_object() || !is_on(patterns), "alpha_pattern is not an object");
     if (!patterns.is_object()) return;
     for (const auto& item : patterns.items()) {
-      patterns_.emplace_back(ModulePattern(item.key()), number(item.value(), "a value of alpha_pattern"));
+      patterns_.emplace_back(module_pattern(item.key()), number(item.value(), "a value of alpha_pattern"));
     }
   }
 
   // The first pattern that matches wins.
   double of(std::string_view module, int64_t rank) const {
-    const auto found = std::ranges::find_if(patterns_, [&](const auto& entry) { return entry.first.matches(module); });
+    const auto found = std::ranges::find_if(patterns_, [&](const auto& entry) { return entry.first.is_found_in(module); });
     const double alpha = found == patterns_.end() ? alpha_ : found->second;
     return alpha / (stabilised_ ? std::sqrt(rank) : static_cast<double>(rank));
   }
@@ -127,7 +108,7 @@ class Gains {
 
   double alpha_;
   bool stabilised_;
-  std::vector<std::pair<ModulePattern, double>> patterns_;
+  std::vector<std::pair<NamePattern, double>> patterns_;
 };
 
 enum class Role { Down, EmbeddingDown, Up, BaseCopy };

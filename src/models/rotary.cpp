@@ -5,7 +5,6 @@
 #include <numbers>
 
 #include "files/file_io.h"
-#include "quant/codec.h"
 
 namespace temper {
 namespace {
@@ -56,8 +55,7 @@ Rotary load_rotary(Loader& loader, int head_dim) {
   std::vector<float> frequencies = rope_frequencies(base, dims);
 
   if (const Weight tensor = loader.optional_vector("rope_freqs.weight", dims / 2)) {
-    std::vector<float> divisors(frequencies.size());
-    decode(tensor->dtype, tensor->bytes.data(), divisors);
+    const std::vector<float> divisors = floats_of(*tensor);
     require(std::ranges::all_of(divisors, [](float divisor) { return divisor > 0; }),
             "tensor 'rope_freqs.weight' holds a value that is not positive");
     std::ranges::transform(frequencies, divisors, frequencies.begin(), std::divides{});

@@ -1,7 +1,6 @@
 #include "engine/placement/placement.h"
 
 #include <algorithm>
-#include <charconv>
 
 namespace temper {
 namespace {
@@ -50,12 +49,6 @@ std::string_view tensor_name(const HostTensor& weight) {
   constexpr std::string_view kEnd = ".weight";
   const size_t end = weight.name.find(kEnd);
   return std::string_view(weight.name).substr(0, end == std::string::npos ? end : end + kEnd.size());
-}
-
-std::optional<int> layer_of(std::string_view name) {
-  int layer = -1;
-  if (name.starts_with("blk.")) std::from_chars(name.data() + 4, name.data() + name.size(), layer);
-  return layer >= 0 ? std::optional(layer) : std::nullopt;
 }
 
 std::vector<Weight> weights_of(const Plan& plan, const Op& op) {

@@ -10,13 +10,12 @@
 #include <vector>
 
 #include "engine/placement/device_set.h"
+#include "models/checkpoint.h"
 
 namespace temper {
 
 // A weight's name in a GGUF file. One expert of a stack, and an adapter's factor, go by the tensor that they belong to.
 std::string_view tensor_name(const HostTensor& weight);
-// The 7 of "blk.7.attn_q.weight".
-std::optional<int> layer_of(std::string_view name);
 // The operator's constants.
 std::vector<Weight> weights_of(const Plan& plan, const Op& op);
 

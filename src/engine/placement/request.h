@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/placement/pattern.h"
+#include "models/name_pattern.h"
 
 namespace temper {
 

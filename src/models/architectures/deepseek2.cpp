@@ -2,7 +2,7 @@
 
 #include "files/file_io.h"
 #include "models/experts.h"
-#include "models/hugging_face.h"
+#include "models/folder_config.h"
 #include "models/latent_attention.h"
 #include "models/mtp.h"
 

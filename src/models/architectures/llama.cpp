@@ -1,6 +1,6 @@
 // Llama 1 to 3, and the models built like it: Mistral 7B, Mistral Nemo, SmolLM.
 
-#include "models/hugging_face.h"
+#include "models/folder_config.h"
 #include "models/layers.h"
 
 namespace temper {

@@ -7,7 +7,7 @@
 #include "files/file_io.h"
 #include "models/delta_net.h"
 #include "models/experts.h"
-#include "models/hugging_face.h"
+#include "models/folder_config.h"
 #include "models/mtp.h"
 
 namespace temper {

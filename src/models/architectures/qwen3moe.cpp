@@ -1,7 +1,7 @@
 // Qwen3 with a mixture of experts for its feed-forward layers.
 
 #include "models/experts.h"
-#include "models/hugging_face.h"
+#include "models/folder_config.h"
 
 namespace temper {
 namespace {

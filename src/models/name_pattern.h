@@ -13,7 +13,6 @@ class NamePattern {
  public:
   explicit NamePattern(std::string text);  // Throws if it is malformed.
 
-  const std::string& text() const { return text_; }
   bool is_found_in(std::string_view name) const;
 
  private:
