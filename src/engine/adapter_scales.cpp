@@ -7,9 +7,8 @@
 namespace temper {
 
 AdapterScales::AdapterScales(std::vector<float> scales) : scales_(std::move(scales)) {
-  for (float& scale : scales_) {
+  for (const float scale : scales_) {
     require(std::isfinite(scale), "an adapter's scale is {}; it must be finite", scale);
-    if (scale == 0) scale = 0;
   }
   while (!scales_.empty() && scales_.back() == 0) scales_.pop_back();
 }

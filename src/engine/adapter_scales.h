@@ -1,6 +1,6 @@
 #pragma once
 
-#include <string_view>
+#include <cstddef>
 #include <vector>
 
 namespace temper {
@@ -17,15 +17,10 @@ class AdapterScales {
   size_t size() const { return scales_.size(); }  // Up to the last adapter in use.
   bool any() const { return !scales_.empty(); }
 
-  // For a prefix cache to hash: two scales are equal just when these bytes are.
-  std::string_view key() const {
-    return {reinterpret_cast<const char*>(scales_.data()), scales_.size() * sizeof(float)};
-  }
-
   bool operator==(const AdapterScales&) const = default;
 
  private:
-  std::vector<float> scales_;  // With no trailing zero, and no negative zero.
+  std::vector<float> scales_;  // With no trailing zero.
 };
 
 }  // namespace temper

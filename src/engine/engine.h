@@ -27,7 +27,7 @@ using LogitsReader = std::function<void(int64_t output, std::span<const float> l
 // end and selector must outlive it, and it must outlive its sequences.
 class Engine {
  public:
-  // `options` has no zeros: see fit_to_device. Packs the weights, and throws if the device lacks a kernel.
+  // `options` has no zeros: see PlacedModel::fit. Packs the weights, and throws if the device lacks a kernel.
   Engine(const Model& model, Backend& backend, Selector& selector, const EngineOptions& options);
 
   const Model& model() const { return model_; }

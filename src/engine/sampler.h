@@ -53,8 +53,6 @@ class Sampler {
   void report(int64_t position, const Token* top_tokens, const float* logprobs) const;
 
   bool wants_logprobs() const { return options_.on_logprobs != nullptr; }
-  // Whether a rule depends on the tokens of the history, and not just on their number.
-  bool needs_history() const { return options_.repeat_last_n != 0 || options_.allowed; }
 
  private:
   SamplingOptions options_;

@@ -115,10 +115,10 @@ TEST_F(AdaptersTest, WhatCannotBeAppliedIsRefused) {
   EXPECT_THROW(load_model(base, adapters), Error);
 }
 
-TEST(AdapterScalesTest, EqualEffectsHaveEqualKeys) {
-  EXPECT_EQ(AdapterScales({-0.0F, 2, 0}).key(), AdapterScales({0, 2}).key());
+TEST(AdapterScalesTest, EqualEffectsAreEqual) {
+  EXPECT_EQ(AdapterScales({-0.0F, 2, 0}), AdapterScales({0, 2}));
   EXPECT_EQ(AdapterScales({0, 0}), AdapterScales());
-  EXPECT_NE(AdapterScales({2, 0}).key(), AdapterScales({0, 2}).key());
+  EXPECT_NE(AdapterScales({2, 0}), AdapterScales({0, 2}));
   EXPECT_THROW(AdapterScales({1, NAN}), Error);
 }
 

@@ -46,6 +46,15 @@ class TestBackend final : public Backend {
   std::unique_ptr<Backend> inner_ = open_device("reference");
 };
 
+// PlacedModel::fit, for a model that lies whole on one device.
+EngineOptions fit_to_device(const Model& model, Backend& backend, const EngineOptions& options) {
+  const std::shared_ptr<Backend> unowned(std::shared_ptr<void>(), &backend);
+  const auto devices = std::make_shared<DeviceSet>([&](const std::string&) { return OpenedDevice{unowned}; });
+  PlacementRequest request{.gpu_layers = kEveryLayer};
+  if (const std::string& id = backend.device().id; id != "cpu") request.gpus = {id};
+  return PlacedModel(model, devices, request, options).fit(options);
+}
+
 class EngineTest : public testing::Test {
  protected:
   Engine start(int64_t context, int64_t chunk_rows = 0) {

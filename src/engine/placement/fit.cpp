@@ -182,12 +182,4 @@ EngineOptions PlacedModel::fit(EngineOptions options) const {
   return options;
 }
 
-EngineOptions fit_to_device(const Model& model, Backend& backend, const EngineOptions& options) {
-  const std::shared_ptr<Backend> unowned(std::shared_ptr<void>(), &backend);
-  const auto devices = std::make_shared<DeviceSet>([&](const std::string&) { return OpenedDevice{unowned}; });
-  PlacementRequest request{.gpu_layers = kEveryLayer};
-  if (const std::string& id = backend.device().id; id != "cpu") request.gpus = {id};
-  return PlacedModel(model, devices, request, options).fit(options);
-}
-
 }  // namespace temper

@@ -45,7 +45,4 @@ class PlacedModel {
   std::vector<std::string> report_;
 };
 
-// PlacedModel::fit, for a model that lies whole on one device.
-EngineOptions fit_to_device(const Model& model, Backend& backend, const EngineOptions& options);
-
 }  // namespace temper
