@@ -11,7 +11,8 @@
 namespace temper {
 namespace {
 
-constexpr size_t kNotesShown = 2;  // For each case.
+constexpr const char* kWhole = "1/1";  // As a shard.
+constexpr size_t kNotesShown = 2;      // For each case.
 
 // Prints failures and skips as they come, and a line for each operator at the end.
 class Report {
@@ -96,7 +97,9 @@ class CheckCommand final : public Command {
 
   int run() override {
     if (flags_.model.given()) {
-      if (!filter_.op.empty() || !filter_.text.empty()) throw UsageError("--op and --filter do not apply to a model");
+      if (!filter_.op.empty() || !filter_.text.empty() || shard_ != kWhole) {
+        throw UsageError("--op, --filter and --shard do not apply to a model");
+      }
       return check_model(flags_, filter_.quick);
     }
     flags_.refuse_model_flags();
@@ -113,7 +116,7 @@ class CheckCommand final : public Command {
 
  private:
   CaseFilter filter_;
-  std::string shard_ = "1/1";
+  std::string shard_ = kWhole;
   bool show_skipped_ = false;
   EngineFlags flags_;
 };

@@ -1,6 +1,5 @@
 #include "cli/device_flags.h"
 
-#include "core/log.h"
 #include "files/file_io.h"
 
 namespace temper {
@@ -19,8 +18,6 @@ void DeviceFlags::declare(Flags& flags) {
                     "Tables to use: auto (the default: yours, then the built-in one), built-in, off, or a file")
       .shown_as("WHICH");
   flags.add("--explain", explain, "Print each choice of kernel, and where it came from");
-  const auto be_verbose = [](const std::string&) { set_log_level(LogLevel::Debug); };
-  flags.add_callback("-v,--verbose", be_verbose, "Print more about what is going on").shown_as("");
 }
 
 }  // namespace temper

@@ -28,10 +28,11 @@ void EngineFlags::declare(Flags& flags) {
   declare_kv_type(flags, "-ctv,--cache-type-v", options.kv_types.values, "values");
 }
 
-void EngineFlags::declare_chunk(Flags& flags) {
+void EngineFlags::declare_runs(Flags& flags) {
   flags.add("-ub,--ubatch-size", options.chunk_rows, "Prompt tokens in one run; 0 is 4096 on a GPU and 512 on the CPU")
       .range(0, kMaxChunkRows);
   flags.add("-b,--batch-size", options.max_chunk_rows, "An upper bound on -ub").at_least(1);
+  flags.add("--no-warmup", skip_warm_up, "Leave out the trial run that comes before generating");
 }
 
 void EngineFlags::refuse_model_flags() const {

@@ -16,9 +16,10 @@ struct EngineFlags {
   PlacementFlags placement;
   EngineOptions options;
   WithMtp mtp = WithMtp::No;
+  bool skip_warm_up = false;
 
   void declare(Flags& flags);
-  void declare_chunk(Flags& flags);  // -ub and -b.
+  void declare_runs(Flags& flags);  // -ub, -b and --no-warmup.
   // For a command that may also run with no model: throws UsageError for flags that would then do nothing.
   void refuse_model_flags() const;
   ModelChoice choice() const;  // Downloads the model if need be.

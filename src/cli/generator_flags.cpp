@@ -17,6 +17,14 @@ void GeneratorFlags::declare(Flags& flags) {
       .at_least(0);
 }
 
+void GeneratorFlags::declare_sizes(Flags& flags) {
+  flags
+      .add("-c,--ctx-size", engine.options.context,
+           "Tokens in the whole KV cache; 0 is the trained context, cut to fit")
+      .at_least(0);
+  engine.declare_runs(flags);
+}
+
 Speculation GeneratorFlags::speculation() const {
   const std::string type = spec_type.value_or(draft_model.given() ? "draft-simple" : "none");
   if (type == "none") return Speculation::None;

@@ -17,7 +17,8 @@ struct GeneratorFlags {
   std::optional<std::string> spec_type;
 
   void declare(Flags& flags);
-  Speculation speculation() const;  // Throws UsageError if the flags disagree.
+  void declare_sizes(Flags& flags);  // -c, and those of EngineFlags::declare_runs.
+  Speculation speculation() const;   // Throws UsageError if the flags disagree.
   LoadedModels load(WithTokenizer tokenizer) const;
 };
 

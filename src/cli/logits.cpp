@@ -23,7 +23,7 @@ class LogitsCommand final : public Command {
  public:
   void declare(Flags& flags) override {
     flags_.declare(flags);
-    flags_.declare_chunk(flags);
+    flags_.declare_runs(flags);
     flags.add("-c,--ctx-size", flags_.options.context, "Tokens in the KV cache; 0 is as many as given").at_least(0);
     flags.add("--tokens", tokens_, "The token ids").required();
     flags.add("-o,--output", output_, "The NumPy file to write: f32, [tokens, vocabulary]").shown_as("FILE").required();
@@ -39,6 +39,7 @@ class LogitsCommand final : public Command {
     if (flags_.options.context == 0) flags_.options.context = std::ssize(tokens_) + drafts_;
     const LoadedModel loaded = flags_.load(WithTokenizer::No);
     require_prompt_fits(std::ssize(tokens_), flags_.options.context);
+    loaded.checkpoint.require_not_at(output_);
     OutputFile file(output_);
     file.write(npy_header(drafts_ > 0 ? drafts_ : std::ssize(tokens_), loaded.model.vocabulary()));
 

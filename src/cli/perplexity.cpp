@@ -53,7 +53,7 @@ class PerplexityCommand final : public Command {
  public:
   void declare(Flags& flags) override {
     flags_.declare(flags);
-    flags_.declare_chunk(flags);
+    flags_.declare_runs(flags);
     flags.add("-f,--file", text_path_, "The text").shown_as("FILE");
     flags.add("-c,--ctx-size", chunk_length_, "Tokens a chunk; 0 is 512, or the saved run's").range(0, kMaxContext);
     flags.add("--chunks", max_chunks_, "The most chunks to score; -1 for all").at_least(-1);
@@ -73,6 +73,7 @@ class PerplexityCommand final : public Command {
                              : chunk_length_ > 0 ? chunk_length_
                                                  : kDefaultChunkLength;
     const LoadedModel loaded = flags_.load(text_path_.empty() ? WithTokenizer::No : WithTokenizer::Yes);
+    loaded.checkpoint.require_not_at(base_path_);
     const ChunkedText text =
         comparison ? saved_text(loaded, comparison->base()) : read_text(loaded, flags_.options.context);
     std::optional<SavedLogitsWriter> writer;

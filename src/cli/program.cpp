@@ -10,6 +10,7 @@
 #include <map>
 
 #include "cli/command.h"
+#include "core/log.h"
 
 namespace temper {
 namespace {
@@ -54,6 +55,8 @@ int dispatch(std::string name, std::vector<std::string> arguments) {
   const std::unique_ptr<Command> command = found->second.make();
   Flags flags;
   command->declare(flags);
+  const auto be_verbose = [](const std::string&) { set_log_level(LogLevel::Debug); };
+  flags.add_callback("-v,--verbose", be_verbose, "Print more about what is going on").shown_as("");
   const int status = parse_flags(name, found->second.summary, flags, arguments) ? command->run() : 0;
   write_output("");  // Reports a failure to write whatever is still buffered.
   return status;

@@ -43,12 +43,7 @@ class RunCommand final : public Command {
  public:
   void declare(Flags& flags) override {
     flags_.declare(flags);
-    flags_.engine.declare_chunk(flags);
-    flags
-        .add("-c,--ctx-size", flags_.engine.options.context,
-             "Tokens in the KV cache; 0 is the trained context, cut to fit")
-        .at_least(0);
-    flags.add("--no-warmup", skip_warm_up_, "Leave out the trial run of one token");
+    flags_.declare_sizes(flags);
     flags.add("-p,--prompt", prompt_, "Answer this and exit; with no prompt, chat");
     flags.add("-f,--file", prompt_path_, "Take the prompt from a file").shown_as("FILE");
     flags.add("-sys,--system-prompt", system_prompt_, "The system message");
@@ -77,7 +72,7 @@ class RunCommand final : public Command {
     }
 
     Runner runner(loaded, fitted, &*tokenizer_);
-    if (!skip_warm_up_) runner.warm_up();
+    if (!flags_.engine.skip_warm_up) runner.warm_up();
     log_debug("context {}, seed {}", fitted.context, request_.sampling.seed);
     catch_interrupts();
     if (prompt_) {
@@ -137,7 +132,6 @@ class RunCommand final : public Command {
   std::optional<std::string> prompt_;
   std::optional<std::string> prompt_path_;
   std::optional<std::string> system_prompt_;
-  bool skip_warm_up_ = false;
   bool raw_ = false;
   bool json_ = false;
 

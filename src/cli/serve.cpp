@@ -18,14 +18,9 @@ class ServeCommand final : public Command {
  public:
   void declare(Flags& flags) override {
     flags_.declare(flags);
-    flags_.engine.declare_chunk(flags);
-    flags
-        .add("-c,--ctx-size", flags_.engine.options.context,
-             "Tokens in the KV cache, which all requests share; 0 is the trained context, cut to fit")
-        .at_least(0);
+    flags_.declare_sizes(flags);
     flags.add("-np,--parallel", sequences_, "Replies generated at once; -1 is 32, or 4 for a recurrent model")
         .range(-1, 1024);
-    flags.add("--no-warmup", skip_warm_up_, "Leave out the trial run of one token");
     flags.add("--no-cache-prompt", skip_cache_, "Reuse an earlier prompt only where a request asks for that");
     flags.add("--lora-init-without-apply", skip_adapters_, "Start every adapter at the scale 0");
     flags.add("-a,--alias", name_, "The model's name for clients").shown_as("NAME");
@@ -61,7 +56,7 @@ class ServeCommand final : public Command {
     const ChatFormat chat(ChatTemplate(checkpoint.metadata, template_));
     const grammar::TokenTrie trie(tokenizer, chat.markers(tokenizer));
     Runner runner(loaded, fitted, &tokenizer);
-    if (!skip_warm_up_) runner.warm_up();
+    if (!flags_.engine.skip_warm_up) runner.warm_up();
 
     const server::Service service{.name = name_,
                                   .path = checkpoint.path,
@@ -99,7 +94,6 @@ class ServeCommand final : public Command {
   std::string name_;
   std::string template_;
   std::string template_path_;
-  bool skip_warm_up_ = false;
   bool skip_cache_ = false;
   bool skip_adapters_ = false;
 };

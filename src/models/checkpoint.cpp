@@ -1,6 +1,7 @@
 #include "models/checkpoint.h"
 
 #include <charconv>
+#include <filesystem>
 
 #include "files/file_io.h"
 #include "files/gguf.h"
@@ -10,6 +11,12 @@
 #include "text/hf_tokenizer.h"
 
 namespace temper {
+
+void Checkpoint::require_not_at(const std::string& output) const {
+  std::error_code missing;
+  require(!std::filesystem::equivalent(path, output, missing),
+          "{} is the model being read; give the output another name", output);
+}
 
 Checkpoint open_checkpoint(const std::string& path, WithTokenizer tokenizer) {
   if (!is_folder(path)) {

@@ -16,6 +16,9 @@ struct Checkpoint {
   Metadata metadata;
   std::vector<Weight> tensors;
   bool from_folder = false;  // Its tensors have the types and the order of `transformers`: see gguf_order.h.
+
+  // Throws if writing `output` would replace the model's file.
+  void require_not_at(const std::string& output) const;
 };
 
 // A folder's tokenizer is in files of its own, which a model that is given ids need not have.

@@ -1,7 +1,5 @@
 #include "models/convert.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <cmath>
 #include <deque>
@@ -21,13 +19,6 @@ namespace {
 constexpr int64_t kPieceWeights = 1 << 20;
 constexpr float kLargestF16 = 65504;
 constexpr uint32_t kQuantizationVersion = 2;
-
-bool is_same_file(const std::string& first, const std::string& second) {
-  struct stat a = {};
-  struct stat b = {};
-  return ::stat(first.c_str(), &a) == 0 && ::stat(second.c_str(), &b) == 0 && a.st_dev == b.st_dev &&
-         a.st_ino == b.st_ino;
-}
 
 Metadata output_metadata(const Checkpoint& source, const Mix& mix) {
   Metadata metadata = source.metadata;
@@ -80,9 +71,9 @@ std::vector<std::byte> convert_piece(const Weight& tensor, DType dtype, int64_t 
 
 ConvertResult convert(const Checkpoint& source, const Mix& mix, const std::string& path,
                       const ConvertOptions& options) {
-  require(!is_same_file(source.path, path), "{} is the model being read; give the output another name", path);
-  if (source.from_folder)
-    load_model(source, {}, WithMtp::IfPresent);  // Refuses one with a tensor missing or misshapen.
+  source.require_not_at(path);
+  // Refuses a folder with a tensor missing or misshapen.
+  if (source.from_folder) load_model(source, {}, WithMtp::IfPresent);
   const std::vector<Stack> stacks = stacks_of(source);
   const std::vector<GgufTensorInfo> tensors = output_tensors(source, stacks, mix);
   ConvertResult result;

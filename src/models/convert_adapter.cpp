@@ -41,6 +41,7 @@ std::vector<std::byte> encoded(const HostTensor& factor, float multiplier, DType
 }  // namespace
 
 int64_t convert_adapter(Adapter adapter, const Checkpoint& base, DType dtype, const std::string& path) {
+  base.require_not_at(path);
   check_adapter(adapter, base);
   adapter.reorder(base, base.from_folder);
   load_model(base, {&adapter, 1});  // Refuses factors that no layer would take.

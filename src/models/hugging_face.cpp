@@ -33,7 +33,8 @@ std::string with_mtp_as_layers(std::string_view name, FolderConfig& config) {
 // Some models end in blocks that serve only to draft further tokens, and that num_hidden_layers does not count.
 bool is_for_drafting(const FolderConfig& config, std::string_view name) {
   int64_t layer = 0;
-  if (name.starts_with(kFolderLayers)) std::from_chars(name.data() + kFolderLayers.size(), name.data() + name.size(), layer);
+  if (name.starts_with(kFolderLayers))
+    std::from_chars(name.data() + kFolderLayers.size(), name.data() + name.size(), layer);
   const int64_t layers = config.size("num_hidden_layers");
   return layer >= layers && layer - layers < config.json.find_int("num_nextn_predict_layers").value_or(0);
 }

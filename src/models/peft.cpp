@@ -95,7 +95,8 @@ class Gains {
 
   // The first pattern that matches wins.
   double of(std::string_view module, int64_t rank) const {
-    const auto found = std::ranges::find_if(patterns_, [&](const auto& entry) { return entry.first.is_found_in(module); });
+    const auto found =
+        std::ranges::find_if(patterns_, [&](const auto& entry) { return entry.first.is_found_in(module); });
     const double alpha = found == patterns_.end() ? alpha_ : found->second;
     return alpha / (stabilised_ ? std::sqrt(rank) : static_cast<double>(rank));
   }

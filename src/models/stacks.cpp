@@ -88,9 +88,19 @@ std::vector<Stack> stacks_of(const Checkpoint& checkpoint) {
     const auto [place, is_new] = places.emplace(name.substr(0, dot), stacks.size());
     if (is_new) stacks.push_back({.name = std::string(place->first)});
     Stack& stack = stacks[place->second];
+    require(index < kMaxExperts, "tensor {} is past the most experts, {}", quote(name), kMaxExperts);
     if (index >= stack.pieces.size()) stack.pieces.resize(index + 1);
     stack.pieces[index] = tensor;
     stack.shape = {std::ssize(stack.pieces), tensor->shape[1], tensor->shape[2]};
+  }
+  // Loading does not look at the blocks that a model leaves aside.
+  for (const Stack& stack : stacks) {
+    const Weight& last = stack.pieces.back();
+    for (int64_t index = 0; index < std::ssize(stack.pieces); ++index) {
+      const Weight& piece = stack.pieces[index];
+      require(piece && piece->dtype == last->dtype && piece->shape == last->shape,
+              "tensor {} is missing, or unlike the other experts'", quote(piece_name(stack.name, index)));
+    }
   }
   return stacks;
 }

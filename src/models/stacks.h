@@ -28,7 +28,7 @@ struct Stack {
   std::vector<Weight> pieces;
 };
 
-// For a folder, it must be one that loads.
+// Throws if a stack lacks a piece, or its pieces differ in type or shape.
 std::vector<Stack> stacks_of(const Checkpoint& checkpoint);
 
 }  // namespace temper

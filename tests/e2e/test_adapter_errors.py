@@ -1,6 +1,7 @@
 """An adapter that could not be applied in full is refused, with the cause."""
 
 import json
+import shutil
 
 import gguf
 import numpy as np
@@ -155,3 +156,9 @@ def test_convert_needs_the_base_and_a_type_that_fits(temper, command, peft_folde
     assert "F16 cannot store" in temper.error("convert", large, output, *base)
     assert not output.exists()
     temper("convert", large, output, *base, "--type", "BF16")
+
+
+def test_a_converted_adapter_does_not_replace_its_base(temper, command, peft_folder, tmp_path):
+    base = shutil.copy(command[2], tmp_path / "base.gguf")
+    assert "the model being read" in temper.error("convert", peft_folder(), base, "--base", base)
+    assert base.read_bytes() == command[2].read_bytes()
