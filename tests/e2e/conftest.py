@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib.util
 import itertools
+import json
 import os
 import shlex
 import subprocess
@@ -15,6 +16,7 @@ import pytest
 REPO = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "temper"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EMULATOR = "metal-emu"
 
 
 def pytest_addoption(parser):
@@ -35,6 +37,16 @@ def pytest_pycollect_makemodule(module_path, parent):
     if module_path.name.startswith("test_python") and not importlib.util.find_spec("temper"):
         return UnbuiltPackage.from_parent(parent, path=module_path)
     return None
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "every_backend: runs on the Metal emulator as well as on --device")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("every_backend"):
+        devices = dict.fromkeys([metafunc.config.getoption("device"), EMULATOR])
+        metafunc.parametrize("device", list(devices), indirect=True, scope="module")
 
 
 class Temper:
@@ -77,9 +89,17 @@ def temper(pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def device(pytestconfig):
+def has_emulator(temper):
+    return EMULATOR in [listed["id"] for listed in json.loads(temper("devices", "--json").stdout)]
+
+
+@pytest.fixture(scope="module")
+def device(request, pytestconfig):
     """What a test passes as --device."""
-    return pytestconfig.getoption("device")
+    name = getattr(request, "param", pytestconfig.getoption("device"))
+    if name == EMULATOR and not request.getfixturevalue("has_emulator"):
+        pytest.skip("this build has no Metal emulator: use scripts/build --dev")
+    return name
 
 
 @pytest.fixture(scope="session")

@@ -143,6 +143,17 @@ def test_every_form_of_model_and_adapter_matches_peft(name, bases, logits, tempe
     assert relative_l2(logits(base.gguf, TOKENS[:9], "--lora", gguf, "--decode"), expected[:9]) < FLOAT_TOLERANCE
 
 
+@pytest.mark.every_backend
+@pytest.mark.parametrize(
+    "name", ["rank-16-alpha-32", "rslora", "one-module-of-another-rank", "queries-and-keys", "embedding", "tied-head"]
+)
+def test_scales_permutations_and_ends_match_peft(name, bases, logits, tmp_path):
+    base, tokens = bases[CASES[name][0]], TOKENS[:20]
+    expected = run(base.adapt(tmp_path / "adapter", **CASES[name][1]), tokens)
+    assert relative_l2(run(base.model, tokens), expected) > 10 * FLOAT_TOLERANCE
+    assert relative_l2(logits(base.gguf, tokens, "--lora", tmp_path / "adapter"), expected) < FLOAT_TOLERANCE
+
+
 @pytest.mark.parametrize("name", ["patterns-and-rslora", "everything"])
 def test_llama_cpp_reads_a_converted_adapter(name, bases, llama_logits, temper, tmp_path):
     base, gguf = bases["llama"], tmp_path / "adapter.gguf"

@@ -14,6 +14,7 @@ def log_of(temper, device, tmp_path):
     return run
 
 
+@pytest.mark.every_backend
 @pytest.mark.parametrize(
     ("deviation", "cache", "warns"), [(100, "q4_0", True), (100, "f16", False), (1, "q4_0", False)]
 )

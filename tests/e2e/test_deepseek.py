@@ -60,6 +60,14 @@ def test_folder_matches_transformers(name, random_folder, logits, torch):  # noq
     assert_rows_match(logits(folder, TOKENS, "-ctk", "q8_0"), expected, QUANTIZED_TOLERANCE, 0.9)
 
 
+@pytest.mark.every_backend
+def test_yarn_scales_scores_by_the_expanded_head(random_folder, logits, torch):  # noqa: F811
+    model, folder, _ = random_folder("v2-lite")
+    expected = model(torch.tensor([TOKENS[:8]])).logits[0].numpy()
+    for flags in ([], ["--decode"]):
+        assert_rows_match(logits(folder, TOKENS[:8], *flags), expected, FLOAT_TOLERANCE)
+
+
 def test_drafting_block_is_left_out(random_folder, logits, torch):  # noqa: F811
     safetensors = pytest.importorskip("safetensors.torch")
     _, folder, written = random_folder("v3")

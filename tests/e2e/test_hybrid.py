@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -214,6 +215,15 @@ def test_what_cannot_run_is_refused(change, cause, hybrids, temper, tmp_path):
     (tmp_path / "model.safetensors").symlink_to(saved / "model.safetensors")
     (tmp_path / "config.json").write_text(json.dumps(json.loads((saved / "config.json").read_text()) | change))
     assert cause in temper.error("logits", "-m", tmp_path, "--tokens", "1", "-o", tmp_path / "out.npy")
+
+
+@pytest.mark.parametrize(("expert", "cause"), [(1, "missing"), (4_000_000_000, "most experts")])
+def test_convert_refuses_a_broken_stack_in_a_block_that_is_not_loaded(expert, cause, hybrids, temper, tmp_path):
+    folder = shutil.copytree(hybrids["experts"].published, tmp_path / "model")
+    tensors = safetensors.load_file(folder / "model.safetensors")
+    tensors[f"mtp.layers.1.mlp.experts.{expert}.up_proj.weight"] = torch.zeros(64, 128)
+    safetensors.save_file(tensors, folder / "model.safetensors")
+    assert cause in temper.error("convert", folder, tmp_path / "model.gguf")
 
 
 def test_states_count_towards_memory(temper, synth, tmp_path):

@@ -14,8 +14,8 @@ TOKENS = np.random.default_rng(0).integers(0, 512, 20).tolist()
 
 
 @pytest.fixture(scope="module", autouse=True)
-def needs_emulator(temper):
-    if EMULATOR not in [device["id"] for device in json.loads(temper("devices", "--json").stdout)]:
+def needs_emulator(has_emulator):
+    if not has_emulator:
         pytest.skip("this build has no Metal emulator: use scripts/build --dev")
 
 

@@ -208,6 +208,7 @@ def test_metrics_are_in_the_format_of_prometheus(server):
     assert (types["llamacpp:tokens_predicted"], types["llamacpp:requests_deferred"]) == ("counter", "gauge")
 
 
+@pytest.mark.every_backend
 def test_an_adapter_for_each_request(temper, flags, server, synth_model):
     a, b = (synth_model("tiny-llama", "F32", "--lora-rank", 8, "--seed", seed) for seed in (1, 2))
     prompt = "1" * 150

@@ -10,6 +10,7 @@ SAMPLED = ("--temp", 1.5, "--top-p", 1, "--min-p", 0, "--seed", 5)
 # With so few tokens to choose from, even random weights draft the right one about half the time.
 FEW_TOKENS = ("-l", "65+100", "-l", "66+100", "-l", "67+100")
 FOUR_DRAFTS = ("--spec-draft-n-min", 4, "--spec-draft-n-max", 4)
+SMALLEST = {"layers": 1, "width": 64, "ffn": 64, "heads": 2, "kv_heads": 1, "head_dim": 32}  # For the emulator.
 RENAME = """Repeat the following Python code exactly, but rename the function `total` to `summed`.
 
 ```python
@@ -37,7 +38,7 @@ def with_vocabulary(synth, tmp_path):
     """with_vocabulary(size, {id: spelling}) is a tiny model whose 1,000 tokens are padded to that size."""
 
     def make(size, changes=None):
-        shape = dataclasses.replace(synth.SHAPES["tiny-llama"], vocab=size)
+        shape = dataclasses.replace(synth.SHAPES["tiny-llama"], **SMALLEST, vocab=size)
         keys = {"general.architecture": "llama"} | synth.model_metadata(shape) | synth.tokenizer_metadata(1000)
         keys["tokenizer.ggml.tokens"] += [f"[PAD{i}]" for i in range(1000, size)]
         keys["tokenizer.ggml.token_type"] += [5] * (size - 1000)
@@ -70,6 +71,14 @@ def test_a_draft_model_and_ngrams_give_the_same_500_tokens(reply, synth_model, s
         forced = reply(model, *sampling, *FEW_TOKENS, *drafter, *FOUR_DRAFTS)
         assert forced["tokens"] == plain["tokens"]
         assert_mixed_acceptance(forced["timings"])
+
+
+@pytest.mark.every_backend
+def test_drafts_change_none_of_500_greedy_tokens(reply, with_vocabulary):
+    model, flags = with_vocabulary(1024), [*GREEDY, *FEW_TOKENS]
+    drafted = reply(model, *flags, "-md", with_vocabulary(1056), *FOUR_DRAFTS)
+    assert drafted["tokens"] == reply(model, *flags)["tokens"]
+    assert_mixed_acceptance(drafted["timings"])
 
 
 @pytest.mark.parametrize("shape", ["tiny-qwen3", "tiny-qwen3moe", "tiny-deepseek2"])
@@ -134,6 +143,7 @@ def test_stop_strings_and_chats(temper, device, command, reply, synth_model):
     assert temper(*chat, *drafter, input="a\nb\n/clear\nc\n").stdout == temper(*chat, input="a\nb\n/clear\nc\n").stdout
 
 
+@pytest.mark.every_backend
 def test_vocabularies_may_be_padded_differently(reply, with_vocabulary):
     small, large = with_vocabulary(1024), with_vocabulary(1536)
     for model, draft, bias in [(small, large, 1023), (large, small, 1535)]:
