@@ -29,7 +29,7 @@ size_t grade(int run) { return std::bit_width(static_cast<unsigned>(std::min(run
 
 }  // namespace
 
-void Timing::add(double seconds) {
+void RepeatedTime::add(double seconds) {
   if (settled()) {
     seconds_ = toward(seconds_, seconds);
   } else {
@@ -39,7 +39,7 @@ void Timing::add(double seconds) {
 
 void StepCosts::add(int rows, double seconds) {
   if (rows > kMaxRunDecodeRows) return;
-  Timing& timing = by_rows_[rows];
+  RepeatedTime& timing = by_rows_[rows];
   if (timing.settled() && rows == last_rows_) {
     factor_ = toward(factor_, seconds / timing.seconds());
   } else {

@@ -11,7 +11,7 @@ namespace temper {
 
 // A time that is measured again and again. Compiling a plan or losing the processor only ever adds to it, so it is the
 // least of its first samples, and then an average that no one sample moves far.
-class Timing {
+class RepeatedTime {
  public:
   void add(double seconds);
   bool settled() const { return samples_ >= kSettlingSamples; }
@@ -35,7 +35,7 @@ class StepCosts {
   int estimate(int rows, Table& table) const;
 
  private:
-  std::array<Timing, kMaxRunDecodeRows + 1> by_rows_;
+  std::array<RepeatedTime, kMaxRunDecodeRows + 1> by_rows_;
   double factor_ = 1;
   int last_rows_ = 0;
 };
@@ -92,7 +92,7 @@ class DraftPolicy {
   StepCosts steps_;
   double prompt_rows_ = 0;
   double prompt_seconds_ = 0;
-  Timing draft_step_;
+  RepeatedTime draft_step_;
   double backlog_tokens_ = 0;
   double backlog_seconds_ = 0;
   Acceptance common_;
