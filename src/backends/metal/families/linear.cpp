@@ -74,6 +74,7 @@ std::vector<Product> matmul_products(const Op& source) {
 
 void launch_matmul(Builder& builder, const Op& source, const Tiling& tiling) {
   const auto& op = source.as<Matmul>();
+  if (op.b_by_columns) throw Unsupported("matmul: on Metal b must lie by rows");
   launch_product(builder, matmul_products(source)[0], tiling, {.x = op.a, .sides = {{{op.b}}}, .out = op.out});
 }
 
