@@ -58,13 +58,13 @@ class Script {
  public:
   Script(Workload& workload, const DeltaNetSpec& spec) : workload_(workload), spec_(spec), shape_(spec.shape) {
     const auto count = static_cast<int32_t>(spec.rows.size());
-    shared_ = {
-        .shape = shape_,
-        .taps = uniform(shape_.channels() * kConvTaps, -0.3F, 0.7F).reshaped({kConvTaps, shape_.channels()}),
-        .rate = rates(),
-        .step_bias = uniform(shape_.value_heads, -2, 1),
-        .gain = uniform(shape_.value_dim, 0.5F, 1.5F),
-        .states = workload.cache(DType::F32, {workload.is_timed() ? count : 2 * count + 1, shape_.state_floats()})};
+    shared_ = {.shape = shape_,
+               .taps = uniform(shape_.channels() * kConvTaps, -0.3F, 0.7F).reshaped({kConvTaps, shape_.channels()}),
+               .rate = rates(),
+               .step_bias = uniform(shape_.value_heads, -2, 1),
+               .gain = uniform(shape_.value_dim, 0.5F, 1.5F),
+               .states = workload.is_timed() ? settling_states(count)
+                                             : workload.cache(DType::F32, {2 * count + 1, shape_.state_floats()})};
     for (int32_t i = 0; i < count; ++i) spans_.push_back({.to = count - 1 - i});
   }
 
@@ -85,6 +85,12 @@ class Script {
     std::vector<float> values(count);
     for (float& value : values) value = workload_.random().between(low, high);
     return workload_.constant(values);
+  }
+
+  // Every timed run replays the same log. With random decays, some above 1, the matrices would overflow.
+  Value settling_states(int64_t count) {
+    const Shape shape{count, shape_.state_floats()};
+    return workload_.input(DType::F32, shape, std::vector(shape.elements(), 0.25F));
   }
 
   Value rates() {
