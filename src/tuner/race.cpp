@@ -8,9 +8,9 @@ namespace {
 
 constexpr int kMaxScreeningRounds = 3;
 constexpr int kMinRounds = 4;
-constexpr int kMaxRounds = 40;
+constexpr int kMaxRounds = 200;
 constexpr double kWantedError = 0.006;  // Of a candidate's time.
-constexpr double kHeatSeconds = 0.25;   // Past this, kMinRounds are enough.
+constexpr double kHeatSeconds = 0.5;    // Past this, kMinRounds are enough.
 constexpr int kAnchorPeriod = 4;
 constexpr size_t kMaxContenders = 8;
 constexpr double kHopeless = 1.5;  // Times the leader: more than noise explains.
