@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <vector>
 
+#include "backends/cpu/delta_kernels.h"
 #include "backends/cpu/kernel_table.h"
 
 namespace temper::cpu {
@@ -95,6 +96,23 @@ void print_attention(DType dtype, float scale, bool expand) {
   }
 }
 
+void print_delta_net() {
+  constexpr int kDim = 32;
+  std::vector<float> cells = random_floats(kDim * kDim);
+  std::vector<float> copy(kDim * kDim);
+  std::vector<float> heads = random_floats(kChunkRows * 5 * kDim, 0.3F);
+  DeltaRow rows[kChunkRows];
+  for (int i = 0; i < kChunkRows; ++i) {
+    float* own = &heads[i * 5 * kDim];
+    rows[i] = {own, own + kDim, own + 2 * kDim, 0.5F, 0.9F, own + 3 * kDim, own + 4 * kDim};
+  }
+  const DeltaMatrix matrix{cells.data(), kDim, kDim};
+  kernels.delta->solve_chunk({.matrix = matrix, .rows = rows, .known = 3, .count = kChunkRows});
+  print("chunk", 0, rows[kChunkRows - 1].read, kDim);
+  kernels.delta->recur({.matrix = matrix, .copy = copy.data(), .rows = rows, .row_count = 2});
+  print("recurrence", 0, rows[1].read, kDim);
+}
+
 void print_rows() {
   constexpr int kWidth = 101;
   const std::vector<float> x = random_floats(3 * kWidth, 4);
@@ -133,6 +151,7 @@ void print_all() {
   for (const DType dtype : {DType::F32, DType::F16, DType::BF16}) print_attention(dtype, 0.5F, true);
   for (const DType dtype : {DType::Q5_1, DType::Q5_0, DType::Q4_1, DType::Q4_0}) print_attention(dtype, 0.05F, true);
   print_attention(DType::Q8_0, 0.005F, true);
+  print_delta_net();
   print_rows();
 }
 

@@ -9,6 +9,7 @@ namespace temper::cpu {
 namespace {
 
 constexpr int64_t kPackTaskBytes = 1 << 20;
+constexpr size_t kEarlyBytes = 256 << 10;  // Well within a second-level cache.
 
 class StagedProgram final : public Program {
  public:
@@ -124,6 +125,15 @@ void Builder::add_row_stage(int64_t rows, int task_rows, int64_t workspace_bytes
               for (int64_t row = index * task_rows; row < std::min(rows, (index + 1) * task_rows); ++row)
                 task(row, workspace);
             });
+}
+
+void Builder::fetch_early(int64_t tasks, const std::function<std::span<const std::byte>(int64_t, int64_t)>& weights) {
+  const Pool& pool = runtime_.pool;
+  for (int thread = 0; last_streaming_ && thread < pool.threads(); ++thread) {
+    const auto own = weights(pool.first_task(tasks, thread), pool.first_task(tasks, thread + 1));
+    stages_[*last_streaming_].wanted_later.push_back(own.first(std::min(own.size(), kEarlyBytes)));
+  }
+  last_streaming_ = stages_.size() - 1;
 }
 
 std::unique_ptr<Program> Builder::finish() {

@@ -2,6 +2,8 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "backends/cpu/kernel_table.h"
@@ -91,6 +93,10 @@ class Builder {
   // Calls `task` with each row.
   void add_row_stage(int64_t rows, int task_rows, int64_t workspace_bytes, Task task);
 
+  // For the last stage, if its tasks stream weights. `weights` gives what the tasks from `first` up to `end` start
+  // with. Threads fetch theirs whenever they wait, from the previous such stage on, so that memory is not left idle.
+  void fetch_early(int64_t tasks, const std::function<std::span<const std::byte>(int64_t first, int64_t end)>& weights);
+
   std::unique_ptr<Program> finish();
 
  private:
@@ -103,6 +109,7 @@ class Builder {
   int64_t staging_bytes_ = 0;
   int64_t workspace_bytes_ = 0;
   std::vector<Stage> stages_;
+  std::optional<size_t> last_streaming_;  // Among the stages.
   std::vector<std::shared_ptr<const void>> kept_;
 };
 

@@ -37,6 +37,7 @@ struct ProductArgs {
   int prefetch_bytes;  // Direct products: how far ahead to fetch weights.
   int strip_bytes;     // Tiled products: how much of a strip to expand at once, into `workspace`.
   std::byte* workspace;
+  const std::byte* next_panels;  // Tiled products: a guess at the next call's `panels`, or null.
 };
 
 // Bounds one block of a strip, expanded. A tiled product needs a workspace of at least this.

@@ -28,13 +28,23 @@ void relax() {
 #endif
 }
 
+// Into the second-level cache. The memory may have been freed, which a prefetch does not mind.
+void fetch_some(std::span<const std::byte>& wanted) {
+  const size_t bytes = std::min<size_t>(wanted.size(), 256);
+  for (size_t offset = 0; offset < bytes; offset += 64) __builtin_prefetch(wanted.data() + offset, 0, 2);
+  wanted = wanted.subspan(bytes);
+}
+
 }  // namespace
 
 Pool::Pool(int threads) : cursors_(threads) {
   try {
     for (int thread = 1; thread < threads; ++thread) {
       workers_.emplace_back([this, thread] {
-        for (Ticket ticket = await_change(0); !stopping_; ticket = await_change(ticket)) work(ticket, thread);
+        std::span<const std::byte> wanted;
+        for (Ticket ticket = await_change(0, wanted); !stopping_; ticket = await_change(ticket, wanted)) {
+          work(ticket, thread, wanted);
+        }
       });
     }
   } catch (const std::system_error& error) {
@@ -54,7 +64,8 @@ void Pool::stop() {
 void Pool::run(std::span<const Stage> stages) {
   pending_ = stages;
   advance(0);
-  for (Ticket ticket = current_; count_of(ticket) > 0; ticket = await_change(ticket)) work(ticket, 0);
+  std::span<const std::byte> wanted;
+  for (Ticket ticket = current_; count_of(ticket) > 0; ticket = await_change(ticket, wanted)) work(ticket, 0, wanted);
 }
 
 void Pool::run(int64_t tasks, std::function<void(int64_t, int)> task) {
@@ -86,7 +97,7 @@ void Pool::announce(int64_t chunks) {
   }
 }
 
-void Pool::work(Ticket ticket, int thread) {
+void Pool::work(Ticket ticket, int thread, std::span<const std::byte>& wanted) {
   for (int i = 0; i < threads(); ++i) {
     const int share = (thread + i) % threads();
     int64_t done = 0;
@@ -94,6 +105,7 @@ void Pool::work(Ticket ticket, int thread) {
       const int64_t end = std::min((chunk + 1) * chunk_tasks_, tasks_);
       for (int64_t task = chunk * chunk_tasks_; task < end; ++task) stage_->run(task, thread);
     }
+    if (done > 0 && !stage_->wanted_later.empty()) wanted = stage_->wanted_later[thread];
     if (done > 0 && unfinished_.fetch_sub(done, std::memory_order_acq_rel) == done) {
       advance(thread);
       return;
@@ -104,8 +116,8 @@ void Pool::work(Ticket ticket, int thread) {
 
 // The next chunk of a share, or -1. A thread that comes late finds the share empty or under a newer serial number.
 int64_t Pool::claim(Ticket ticket, int share) {
-  const int64_t first = count_of(ticket) * share / threads();
-  const int64_t size = count_of(ticket) * (share + 1) / threads() - first;
+  const int64_t first = first_task(count_of(ticket), share);
+  const int64_t size = first_task(count_of(ticket), share + 1) - first;
   const Ticket untouched = serial_of(ticket) << kCountBits;
   std::atomic<Ticket>& cursor = cursors_[share].claimed;
   for (Ticket seen = cursor.load(std::memory_order_relaxed);;) {
@@ -115,13 +127,13 @@ int64_t Pool::claim(Ticket ticket, int share) {
   }
 }
 
-Pool::Ticket Pool::await_change(Ticket seen) {
+Pool::Ticket Pool::await_change(Ticket seen, std::span<const std::byte>& wanted) {
   using Clock = std::chrono::steady_clock;
   const auto start = Clock::now();
   for (Clock::duration waited{}; waited < kYieldTime; waited = Clock::now() - start) {
     for (int i = 0; i < 32; ++i) {
       if (const Ticket ticket = current_.load(std::memory_order_acquire); ticket != seen) return ticket;
-      relax();
+      wanted.empty() ? relax() : fetch_some(wanted);
     }
     if (waited > kSpinTime) std::this_thread::yield();
   }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <mutex>
@@ -15,6 +16,8 @@ namespace temper::cpu {
 struct Stage {
   std::function<int64_t()> begin;  // Runs once, after the stages before have ended, and returns the number of tasks.
   std::function<void(int64_t task, int thread)> run;
+  // By thread, or empty: memory that it will read in a later stage, and so may fetch while it waits for the others.
+  std::vector<std::span<const std::byte>> wanted_later;
 };
 
 // Persistent threads that run a list of stages, with the caller as thread 0.
@@ -30,6 +33,8 @@ class Pool {
   ~Pool();
 
   int threads() const { return static_cast<int>(cursors_.size()); }
+  // Where a thread's share starts.
+  int64_t first_task(int64_t tasks, int thread) const { return tasks * thread / threads(); }
   void run(std::span<const Stage> stages);
   void run(int64_t tasks, std::function<void(int64_t task, int thread)> task);
 
@@ -44,9 +49,9 @@ class Pool {
   void stop();
   void advance(int thread);
   void announce(int64_t chunks);
-  void work(Ticket ticket, int thread);
+  void work(Ticket ticket, int thread, std::span<const std::byte>& wanted);
   int64_t claim(Ticket ticket, int share);
-  Ticket await_change(Ticket seen);
+  Ticket await_change(Ticket seen, std::span<const std::byte>& wanted);
 
   // Written by the thread that begins a stage, and read only by those that hold one of its chunks.
   std::span<const Stage> pending_;

@@ -4,10 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <numeric>
+#include <utility>
 
 #include "backends/cpu/isa.h"
 #include "ops/attention.h"
+#include "ops/delta_net.h"
 #include "ops/gather.h"
 #include "ops/linear.h"
 #include "ops/rope_store.h"
@@ -156,6 +159,48 @@ TEST_P(EachIsa, APromptRowOfAttentionIgnoresNeighboursAndThreads) {
   }
 }
 
+TEST_P(EachIsa, TheDeltaNetIgnoresWhereAPromptIsCut) {
+  constexpr DeltaShape kShape{.key_heads = 1, .value_heads = 2, .key_dim = 32, .value_dim = 48};
+  constexpr int kColumns = kShape.columns();
+  const Floats x = random_floats(80 * kColumns, 7);
+  // The results of all steps. A negative count is of decode rows. With `moves`, each step takes the other slot.
+  const auto run = [&](int threads, bool moves, const std::vector<int>& steps) {
+    CpuBackend backend(options(threads));
+    const auto states = backend.allocate(2 * size_bytes(DType::F32, kShape.state_floats()));
+    Floats results;
+    int position = 0;
+    int stored = 0;
+    int slot = 0;
+    for (const int step : steps) {
+      const int rows = std::abs(step);
+      const int from = std::exchange(slot, moves ? 1 - slot : slot);
+      Bench bench(backend);
+      bench.plan = Plan(step < 0 ? RowKind::Decode : RowKind::Prompt);
+      bench.add_last(DeltaNet{
+          .shape = kShape,
+          .x = bench.input(Floats(&x[position * kColumns], &x[(position + rows) * kColumns]), {rows, kColumns}),
+          .taps = bench.input(random_floats(kConvTaps * kShape.channels(), 8), {kConvTaps, kShape.channels()}),
+          .rate = bench.input(Floats{-0.01F, -0.5F}, {2}),
+          .step_bias = bench.input(Floats(2), {2}),
+          .gain = bench.input(Floats(kShape.value_dim, 1), {kShape.value_dim}),
+          .sequences = bench.input(std::vector{0, rows, position, stored, position, from, slot}, {1, 7}),
+          .max_sequence_rows = rows,
+          .logged = step < 0,
+          .states = bench.plan.bind(states, 0, DType::F32, {2, kShape.state_floats()})});
+      std::ranges::copy(bench.run(), std::back_inserter(results));
+      stored = step < 0 ? position : position + rows;
+      position += rows;
+    }
+    return results;
+  };
+  const Floats expected = run(1, false, {45, -3, 21, -1});
+  EXPECT_NE(expected.back(), 0);
+  for (const bool moves : {false, true}) {
+    EXPECT_EQ(run(3, moves, {1, 1, 5, 1, 8, 3, 17, 9, -1, -2, 2, 19, -1}), expected);
+    EXPECT_EQ(run(2, moves, {44, 1, -3, 8, 8, 5, -1}), expected);
+  }
+}
+
 // Sums of extreme codes and activations are where 16 bits would overflow.
 TEST_P(EachIsa, ExtremeCodesDoNotOverflow) {
   constexpr int64_t kInputs = 256;
@@ -186,6 +231,29 @@ TEST_P(EachIsa, ExtremeCodesDoNotOverflow) {
       EXPECT_NEAR(result[0], -sum, 1e-5 * magnitude);
       EXPECT_NEAR(result[1], sum, 1e-5 * magnitude);
       bench.expect_all_end_with(result);
+    }
+  }
+}
+
+// Expanding a strip for so few rows takes longer than multiplying by it, and leaves memory idle meanwhile.
+TEST_P(EachIsa, TheCostModelStreamsWeightsForOneTileOfRows) {
+  struct Spy final : Selector {
+    std::optional<Selection> select(const Op& op, Families families) override {
+      const auto selection = CostModelSelector().select(op, families);
+      EXPECT_EQ(selection.value().choice.family->name, "direct") << describe(op);
+      return selection;
+    }
+  };
+  for (const int threads : {1, 2, 16}) {
+    CpuBackend backend(options(threads));
+    for (const DType dtype : {DType::Q4_K, DType::Q6_K, DType::Q8_0, DType::F16}) {
+      const Weight weight = random_weight(dtype, {1024, 1024});
+      for (const int rows : {1, kTileRows}) {
+        Bench bench(backend);
+        bench.add_last(
+            Linear{.x = bench.zeros(DType::F32, {rows, 1024}), .projections = {{bench.plan.weight(weight)}}});
+        bench.compile(Spy());
+      }
     }
   }
 }

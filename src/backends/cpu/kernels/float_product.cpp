@@ -31,13 +31,15 @@ struct Direct {
       tile.add_product([&](int row) { return x[input * kTileRows + row].value; },
                        [&](int panel) { return Elements::read(strip.panels[panel] + input * kStepBytes); });
     };
+    const int64_t distance = min<int64_t>(args.prefetch_bytes / kPanels, args.panel_bytes);
+    const bool far = args.prefetch_bytes > kNearBytes;
     int64_t input = 0;
     for (; input + kLineSteps <= args.blocks; input += kLineSteps) {
       // Near their ends, the panels' streams go on in the next strip.
-      int64_t ahead = input * kStepBytes + args.prefetch_bytes / 2;
-      if (ahead >= args.panel_bytes) ahead += (kPanels - 1) * args.panel_bytes;
+      int64_t ahead = distance;
+      if (input * kStepBytes + ahead >= args.panel_bytes) ahead += (kPanels - 1) * args.panel_bytes;
       TEMPER_UNROLL
-      for (const std::byte* panel : strip.panels) prefetch(panel + ahead);
+      for (const std::byte* panel : strip.panels) fetch_stream(panel + input * kStepBytes, ahead, far, 1);
       TEMPER_UNROLL
       for (int i = 0; i < kLineSteps; ++i) step(input + i);
     }
@@ -56,13 +58,14 @@ struct Tiled {
     block = Elements::read(source);
   }
 
-  [[gnu::noinline]] static void multiply(const Block* weights, const Activation* x, int64_t inputs, float* sums,
-                                         int64_t stride) {
+  template <int Panels>
+  [[gnu::noinline]] static void multiply(const Block* weights, const Activation* x, int64_t inputs,
+                                         int64_t /*next_tile*/, float* sums, int64_t stride) {
     const auto start = [&](int row) { return sums + row * stride; };
-    FloatTile<kTileRows, kPanels> tile;
+    FloatTile<kTileRows, Panels> tile;
     tile.read(start);
 #pragma GCC unroll 4
-    for (int64_t input = 0; input < inputs; ++input, x += kTileRows, weights += kPanels) {
+    for (int64_t input = 0; input < inputs; ++input, x += kTileRows, weights += Panels) {
       tile.add_product([&](int row) { return x[row].value; }, [&](int panel) { return weights[panel]; });
     }
     tile.write(start);

@@ -41,6 +41,11 @@ struct FloatTile {
     }
   }
 
+  TEMPER_FORCE_INLINE void scale(float factor) {
+    TEMPER_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] *= factor;
+  }
+
   // `start(row)` is where a row's first sum lies in memory.
   template <class Start>
   TEMPER_FORCE_INLINE void read(Start start) {

@@ -22,13 +22,14 @@ struct Direct {
     constexpr int kSpanBytes = (kBlockBytes / Math::kSpans + kCacheLine - 1) / kCacheLine * kCacheLine;
     const std::byte* source = strip.panels[0];
     const int64_t ahead = args.prefetch_bytes;
+    const bool far = ahead > kNearBytes;
     F32 sums[Rows] = {};
     for (int64_t block = 0; block < args.blocks; ++block, source += kBlockBytes, x += kTileRows) {
       const Unpacker<Source> weights{{{source}}};
       I32 totals[Rows][1] = {};
       TEMPER_UNROLL
       for (int span = 0; span < Math::kSpans; ++span) {
-        prefetch(source + ahead + span * kSpanBytes, min(kSpanBytes, kBlockBytes - span * kSpanBytes));
+        fetch_stream(source + span * kSpanBytes, ahead, far, min(kSpanBytes, kBlockBytes - span * kSpanBytes));
         add_span<Math>(&weights, x, span, totals);
         TEMPER_UNROLL
         for (auto& total : totals) pin(total[0]);
@@ -43,36 +44,68 @@ struct Direct {
   }
 };
 
+// A tile has three levels of sums: a span's, a block's total, and the floats. With 32 registers the two that change
+// most often stay in them, twelve of each; with 16 only the spans' do.
 template <class Math>
 struct Tiled {
   using Activation = ByteActivation<Math>;
   using Block = Unpacked<Math>;
-  static constexpr int kPanels = kRegisters / 8;
+  static constexpr bool kRoomy = kRegisters > 16;
+  static constexpr int kPanels = kRoomy ? 3 : 2;
 
   template <class Source>
   TEMPER_FORCE_INLINE static void expand(const std::byte* source, Block& block) {
     block.set(Unpacker<Source>{{{source}}});
   }
 
-  [[gnu::noinline]] static void multiply(const Block* weights, const Activation* x, int64_t blocks, float* sums,
-                                         int64_t stride) {
-    for (int64_t block = 0; block < blocks; ++block, weights += kPanels, x += kTileRows) {
-      I32 storage[kTileRows][kPanels];
-      I32 zero = {};
-      if (Math::kSpans > 1) pin(zero);  // Or the stores become a memset, which is slow to start.
-      TEMPER_UNROLL
-      for (int i = 0; i < kTileRows * kPanels; ++i) storage[i / kPanels][i % kPanels] = zero;
-      // The registers are for the spans' own sums, which change several times as often, so the totals are hidden
-      // behind a pointer that the compiler cannot see through.
-      auto* totals = &storage;
-      if (Math::kSpans > 1) asm("" : "+r"(totals));
-#pragma GCC unroll 1
-      for (int span = 0; span < Math::kSpans; ++span) {
-        add_span<Math>(weights, x, span, *totals);
-        if (Math::kSpans > 1) asm("" ::: "memory");
+  template <int Panels>
+  [[gnu::noinline]] static void multiply(const Block* weights, const Activation* x, int64_t blocks, int64_t next_tile,
+                                         float* sums, int64_t stride) {
+    if constexpr (kRoomy && Math::kSpans == 1) {
+      const auto start = [&](int row) { return sums + row * stride; };
+      FloatTile<kTileRows, Panels> tile;
+      tile.read(start);
+      for (int64_t block = 0; block < blocks; ++block, weights += Panels, x += kTileRows) {
+        prefetch(x + next_tile, kTileRows * sizeof(Activation));
+        I32 totals[kTileRows][Panels] = {};
+        add_span<Math>(weights, x, 0, totals);
+        TEMPER_UNROLL
+        for (int i = 0; i < kTileRows * Panels; ++i) {
+          F32& sum = tile.sums[i / Panels][i % Panels];
+          sum = add_block<Math>(sum, totals[i / Panels][i % Panels], weights[i % Panels], x[i / Panels]);
+        }
       }
-      add_blocks<Math>(*totals, weights, x, sums, stride);
+      tile.write(start);
+    } else {
+      for (int64_t block = 0; block < blocks; ++block, weights += Panels, x += kTileRows) {
+        add_to_memory<Panels>(weights, x, next_tile, sums, stride);
+      }
     }
+  }
+
+ private:
+  template <int Panels>
+  TEMPER_FORCE_INLINE static void add_to_memory(const Block* weights, const Activation* x, int64_t next_tile,
+                                                float* sums, int64_t stride) {
+    // Where the totals cannot have registers they are hidden behind a pointer that the compiler cannot see through.
+    constexpr bool kHidden = !kRoomy && Math::kSpans > 1;
+    I32 storage[kTileRows][Panels];
+    I32 zero = {};
+    if (Math::kSpans > 1) pin(zero);  // Or the stores become a memset, which is slow to start.
+    TEMPER_UNROLL
+    for (int i = 0; i < kTileRows * Panels; ++i) storage[i / Panels][i % Panels] = zero;
+    auto* totals = &storage;
+    if (kHidden) asm("" : "+r"(totals));
+#pragma GCC unroll 1
+    for (int span = 0; span < Math::kSpans; ++span) {
+      constexpr int kShare = kTileRows * sizeof(Activation) / Math::kSpans;
+      prefetch(reinterpret_cast<const std::byte*>(x + next_tile) + span * kShare, kShare);
+      add_span<Math>(weights, x, span, *totals);
+      if (kHidden) asm("" ::: "memory");
+      TEMPER_UNROLL
+      for (int i = 0; i < (kRoomy ? kTileRows * Panels : 0); ++i) pin(storage[i / Panels][i % Panels]);
+    }
+    add_blocks<Math>(*totals, weights, x, sums, stride);
   }
 };
 

@@ -3,7 +3,7 @@
 // The loops around every product's inner kernel.
 
 #include "backends/cpu/kernel_table.h"
-#include "backends/cpu/kernels/vector.h"
+#include "backends/cpu/kernels/float_tile.h"
 
 namespace temper::cpu::TEMPER_ISA {
 
@@ -17,6 +17,15 @@ struct Strip {
     for (int i = 0; i < Panels; ++i) panels[i] = args.panels + min(first + i, args.panel_count - 1) * args.panel_bytes;
   }
 };
+
+// More than this would crowd the first-level cache.
+constexpr int kNearBytes = 8 << 10;
+
+// Fetches a stream's bytes from `ahead` on. From `far` they come in two steps, by way of the second-level cache.
+TEMPER_FORCE_INLINE void fetch_stream(const std::byte* stream, int64_t ahead, bool far, int bytes) {
+  if (far) prefetch_far(stream + ahead, bytes);
+  prefetch(stream + (far ? 512 : ahead), bytes);
+}
 
 // Streams each strip from memory once; later tiles of rows find it in the cache. Kernel::multiply<Rows> takes a strip,
 // a tile of activations and where its sums go.
@@ -39,46 +48,84 @@ void multiply_direct(const ProductArgs& args) {
   }
 }
 
+// A range of blocks in a few neighbouring panels: what a tiled product expands at once.
+struct Piece {
+  const std::byte* start;
+  int panels;
+  int64_t first_block;
+  int64_t blocks;
+};
+
+// Runs every tile of rows past an expanded piece. Meanwhile, a little with each tile, it fetches the weights of the
+// next piece: asked for all at once they would stall the core for as long as they take to come.
+template <class Kernel, int Panels = Kernel::kPanels>
+void multiply_piece(const ProductArgs& args, const Piece& piece, const Piece& next, int block_bytes, float* sums) {
+  if constexpr (Panels > 1) {
+    if (piece.panels < Panels) return multiply_piece<Kernel, Panels - 1>(args, piece, next, block_bytes, sums);
+  }
+  const auto* weights = reinterpret_cast<const typename Kernel::Block*>(args.workspace);
+  const auto* x =
+      reinterpret_cast<const typename Kernel::Activation*>(args.activations) + piece.first_block * kTileRows;
+  const int64_t tiles = (args.rows + kTileRows - 1) / kTileRows;
+  const int64_t tile_lines = next.blocks * block_bytes / (tiles * kCacheLine) + 1;
+  const std::byte* wanted = next.start;
+  for (int64_t tile = 0; tile < tiles; ++tile, x += args.blocks * kTileRows, sums += kTileRows * args.sums_stride) {
+    for (int64_t line = 0; line < tile_lines; ++line, wanted += kCacheLine) {
+      for (int panel = 0; panel < next.panels; ++panel) prefetch_far(wanted + panel * args.panel_bytes);
+    }
+    if (piece.first_block == 0) {
+      FloatTile<kTileRows, Panels>().write([&](int row) { return sums + row * args.sums_stride; });
+    }
+    Kernel::template multiply<Panels>(weights, x, piece.blocks, args.blocks * kTileRows, sums, args.sums_stride);
+  }
+}
+
 // Expands as much of a strip as fits the first-level cache and runs every row past it. The same inputs serve each
-// strip in turn, so that their activations stay in the second level. Kernel::multiply adds to the sums.
+// strip in turn, so that their activations stay in the second level. Kernel::multiply<Panels> adds to the sums of a
+// tile, and is told how far on the next tile's activations are.
 template <class Kernel, class Source>
 void multiply_tiled(const ProductArgs& args) {
   using Block = typename Kernel::Block;
   constexpr int kPanels = Kernel::kPanels;
+  constexpr int kBlockBytes = Source::kBytes * kLanes;
   static_assert(sizeof(Block) * kPanels <= kMaxExpandedBytes);
-  const auto* activations = reinterpret_cast<const typename Kernel::Activation*>(args.activations);
-  auto* expanded = reinterpret_cast<Block*>(args.workspace);  // [blocks][kPanels]
+  auto* expanded = reinterpret_cast<Block*>(args.workspace);  // [blocks][panels]
   const int64_t most_blocks = max<int64_t>(args.strip_bytes / (sizeof(Block) * kPanels), 1);
   const int64_t passes = (args.blocks + most_blocks - 1) / most_blocks;
-
-  std::memset(args.sums, 0, (args.rows + kTileRows - 1) / kTileRows * kTileRows * args.sums_stride * sizeof(float));
-  for (int64_t pass = 0; pass < passes; ++pass) {
+  const auto piece_at = [&](int64_t pass, int panel) -> Piece {
+    if (panel >= args.panel_count) {
+      ++pass;
+      panel = 0;
+    }
+    if (pass == passes) return {args.next_panels, args.next_panels ? kPanels : 0, 0, args.blocks / passes};
     const int64_t first = args.blocks * pass / passes;
-    const int64_t blocks = args.blocks * (pass + 1) / passes - first;
+    return {args.panels + panel * args.panel_bytes + first * kBlockBytes, min(args.panel_count - panel, kPanels), first,
+            args.blocks * (pass + 1) / passes - first};
+  };
+
+  for (int64_t pass = 0; pass < passes; ++pass) {
     for (int panel = 0; panel < args.panel_count; panel += kPanels) {
-      const Strip<kPanels> strip(args, panel);
-      for (int i = 0; i < kPanels; ++i) {
-        for (int64_t block = 0; block < blocks; ++block) {
-          const std::byte* source = strip.panels[i] + (first + block) * Source::kBytes * kLanes;
-          prefetch(source + kPanels * args.panel_bytes, Source::kBytes * kLanes);
-          Kernel::template expand<Source>(source, expanded[block * kPanels + i]);
+      const Piece piece = piece_at(pass, panel);
+      for (int i = 0; i < piece.panels; ++i) {
+        const std::byte* source = piece.start + i * args.panel_bytes;
+        for (int64_t block = 0; block < piece.blocks; ++block, source += kBlockBytes) {
+          Kernel::template expand<Source>(source, expanded[block * piece.panels + i]);
         }
       }
-      for (int row = 0; row < args.rows; row += kTileRows) {
-        Kernel::multiply(expanded, activations + row * args.blocks + first * kTileRows, blocks,
-                         args.sums + row * args.sums_stride + panel * kLanes, args.sums_stride);
-      }
+      multiply_piece<Kernel>(args, piece, piece_at(pass, panel + kPanels), kBlockBytes, args.sums + panel * kLanes);
     }
   }
 }
 
-// Activation::set() takes Activation::kInputs floats. Missing rows become zeros.
+// Activation::set() takes Activation::kInputs floats. Missing rows become zeros. The next tile's rows are fetched
+// meanwhile.
 template <class Activation>
 void prepare(const float* x, int64_t inputs, int rows, std::byte* tile) {
   auto* out = reinterpret_cast<Activation*>(tile);
   for (int64_t first = 0; first < inputs; first += Activation::kInputs, out += kTileRows) {
     for (int row = 0; row < kTileRows; ++row) {
       if (row < rows) {
+        if (Activation::kInputs > 1) prefetch_far(x + (kTileRows + row) * inputs + first, 4 * Activation::kInputs);
         out[row].set(x + row * inputs + first);
       } else {
         out[row] = {};

@@ -27,25 +27,35 @@ void normalise(const NormArgs& args) {
   const float squares = sum_row(x, width, mean, [&](F32 value) { return (value - mean) * (value - mean); });
   const float scale = 1 / __builtin_sqrtf(squares / width + epsilon);
   for (int64_t i = 0; i < width; i += kLanes) {
+    prefetch_far(x + width + i);  // The next row, if the rows are dense.
+    prefetch_far(out + width + i);
     F32 value = (load_first(x + i, width - i) - mean) * scale * load_first(gain + i, width - i);
     if (bias != nullptr) value += load_first(bias + i, width - i);
     store_first(out + i, width - i, value);
   }
 }
 
+// A task's rows are short and far apart, which the processor's own prefetcher does not follow.
 void epilogue(const EpilogueArgs& args) {
-  for (int64_t row = 0; row < args.rows; ++row) {
-    for (int column = 0; column < args.columns; column += kLanes) {
-      const int count = args.columns - column;
-      const auto biased = [&](const float* sums, const float* bias) {
-        const F32 value = load<F32>(sums + row * args.sums_stride + column);
-        return bias != nullptr ? value + load_first(bias + column, count) : value;
+  constexpr int kRowsAhead = 8;
+  const auto [sums, bias, up, up_bias, sums_stride, residual, out, out_stride, rows, columns] = args;
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t ahead = row + kRowsAhead < rows ? kRowsAhead * out_stride : 0;
+    for (int column = 0; column < columns; column += kLanes) {
+      const int count = columns - column;
+      const auto biased = [&](const float* terms, const float* offsets) {
+        const F32 value = load<F32>(terms + row * args.sums_stride + column);
+        return offsets != nullptr ? value + load_first(offsets + column, count) : value;
       };
-      const int64_t at = row * args.out_stride + column;
-      F32 value = biased(args.sums, args.bias);
-      if (args.up != nullptr) value = silu(value) * biased(args.up, args.up_bias);
-      if (args.residual != nullptr) value += load_first(args.residual + at, count);
-      store_first(args.out + at, count, value);
+      const int64_t at = row * out_stride + column;
+      prefetch(out + at + ahead);
+      F32 value = biased(sums, bias);
+      if (up != nullptr) value = silu(value) * biased(up, up_bias);
+      if (residual != nullptr) {
+        prefetch(residual + at + ahead);
+        value += load_first(residual + at, count);
+      }
+      store_first(out + at, count, value);
     }
   }
 }
@@ -86,7 +96,7 @@ double exponentiate(const float* logits, int64_t chunks, float best, float* weig
 uint32_t read_memory(const std::byte* bytes, int64_t count) {
   I32 seen = {};
   for (int64_t first = 0; first < count; first += 256) {
-    prefetch(bytes + first + 2048, 256);
+    prefetch(bytes + first + 8192, 256);
     TEMPER_UNROLL
     for (size_t i = 0; i < 256; i += sizeof(I32)) seen |= load<I32>(bytes + first + i);
   }
@@ -95,18 +105,22 @@ uint32_t read_memory(const std::byte* bytes, int64_t count) {
 
 double spin_multipliers(int64_t rounds) {
   constexpr int kChains = 12;
-  I32 sums[kChains] = {};
+  // Indexed, since a pointer to them would put them in memory and measure that.
+  I32 sums[kChains];
   const I32 codes = lane_indices();
+  TEMPER_UNROLL
+  for (int chain = 0; chain < kChains; ++chain) sums[chain] = codes + chain;
   for (int64_t round = 0; round < rounds; ++round) {
     TEMPER_UNROLL
-    for (I32& sum : sums) {
-      sum = dot<false>(sum, codes, sum);
-      pin(sum);
+    for (int chain = 0; chain < kChains; ++chain) {
+      sums[chain] = dot<false>(sums[chain], codes, sums[chain]);
+      pin(sums[chain]);
     }
   }
-  volatile int32_t sink = 0;
+  I32 total = {};
   TEMPER_UNROLL
-  for (const I32 sum : sums) sink = sink + sum_lanes(sum);
+  for (int chain = 0; chain < kChains; ++chain) total += sums[chain];
+  [[maybe_unused]] const volatile int32_t sink = sum_lanes(total);
   return 2.0 * 4 * kLanes * kChains * rounds;
 }
 

@@ -100,7 +100,7 @@ ScoreSum sum_scores(const ScoreArgs& args) {
   for (int64_t first = 0; first < count; first += kBlock) {
     F32 sums = {};
     for (int64_t i = first; i < min(first + kBlock, count); i += kLanes) {
-      __builtin_prefetch(next + i * element_bytes, 0, 2);
+      prefetch_far(next + i * element_bytes);
       __builtin_prefetch(out + i * element_bytes, 1, 2);
       const F32 score = load<F32>(held + i) - shift;
       const F32 weight = exp(score);

@@ -55,15 +55,18 @@ TEMPER_FORCE_INLINE F32 load_bf16(const void* address) { return F32(load_u16(add
 // Four bytes from memory, in every lane.
 TEMPER_FORCE_INLINE I32 splat_word(const void* address) { return splat(load<int32_t>(address)); }
 
-// Combines the halves of a vector until four lanes are left.
+// Combines the halves of a vector until four lanes are left. Taking them by address would keep the caller's sum in
+// memory for the whole of its loop.
 template <class T, int Count = kLanes, class Combine>
-TEMPER_FORCE_INLINE Vector<T, 4> fold_to_four(Vector<T, Count> value, Combine combine) {
-  if constexpr (Count == 4) {
-    return value;
+TEMPER_FORCE_INLINE Vector<T, 4> fold_to_four(Vector<T, Count> v, Combine combine) {
+  if constexpr (Count == 16) {
+    const Vector<T, 8> low = {v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]};
+    const Vector<T, 8> high = {v[8], v[9], v[10], v[11], v[12], v[13], v[14], v[15]};
+    return fold_to_four<T, 8>(combine(low, high), combine);
+  } else if constexpr (Count == 8) {
+    return combine(Vector<T, 4>{v[0], v[1], v[2], v[3]}, Vector<T, 4>{v[4], v[5], v[6], v[7]});
   } else {
-    using Half = Vector<T, Count / 2>;
-    const Half high = load<Half>(reinterpret_cast<const std::byte*>(&value) + sizeof(Half));
-    return fold_to_four<T, Count / 2>(combine(load<Half>(&value), high), combine);
+    return v;
   }
 }
 
@@ -108,9 +111,18 @@ TEMPER_FORCE_INLINE F32 silu(F32 x) { return x / (exp(-x) + 1.0F); }
 constexpr int kCacheLine = 64;
 
 // Addresses past the end of an allocation are harmless.
-TEMPER_FORCE_INLINE void prefetch(const std::byte* address, int bytes = 1) {
+TEMPER_FORCE_INLINE void prefetch(const void* address, int bytes = 1) {
   TEMPER_UNROLL
-  for (int offset = 0; offset < bytes; offset += kCacheLine) __builtin_prefetch(address + offset);
+  for (int offset = 0; offset < bytes; offset += kCacheLine)
+    __builtin_prefetch(static_cast<const std::byte*>(address) + offset);
+}
+
+// Only as far as the second-level cache, which can wait for more lines at once than the first.
+TEMPER_FORCE_INLINE void prefetch_far(const void* address, int bytes = 1) {
+  TEMPER_UNROLL
+  for (int offset = 0; offset < bytes; offset += kCacheLine) {
+    __builtin_prefetch(static_cast<const std::byte*>(address) + offset, 0, 2);
+  }
 }
 
 }  // namespace temper::cpu::TEMPER_ISA

@@ -74,13 +74,14 @@ struct Winograd {
     block.block_scale = unpacker.scale();
   }
 
-  [[gnu::noinline]] static void multiply(const Block* weights, const Activation* x, int64_t blocks, float* sums,
-                                         int64_t stride) {
-    for (int64_t block = 0; block < blocks; ++block, weights += kPanels, x += kTileRows) {
-      I32 totals[kTileRows][kPanels];
+  template <int Panels>
+  [[gnu::noinline]] static void multiply(const Block* weights, const Activation* x, int64_t blocks,
+                                         int64_t /*next_tile*/, float* sums, int64_t stride) {
+    for (int64_t block = 0; block < blocks; ++block, weights += Panels, x += kTileRows) {
+      I32 totals[kTileRows][Panels];
       TEMPER_UNROLL
-      for (int i = 0; i < kTileRows * kPanels; ++i) {
-        totals[i / kPanels][i % kPanels] = weights[i % kPanels].start + x[i / kPanels].start;
+      for (int i = 0; i < kTileRows * Panels; ++i) {
+        totals[i / Panels][i % Panels] = weights[i % Panels].start + x[i / Panels].start;
       }
 #pragma GCC unroll 8
       for (int step = 0; step < Math::kSteps; ++step) {
@@ -89,7 +90,7 @@ struct Winograd {
           const auto even = I16(splat(x[row].even[step]));
           const auto odd = I16(splat(x[row].odd[step]));
           TEMPER_UNROLL
-          for (int panel = 0; panel < kPanels; ++panel) {
+          for (int panel = 0; panel < Panels; ++panel) {
             const I16* halves = weights[panel].halves[step];
             totals[row][panel] += dot_halves(I32(halves[0] + odd), I32(halves[1] + even));
             pin(totals[row][panel]);

@@ -35,10 +35,9 @@ class GroupedProducts {
     groups_.reserve(most_groups);
     int strip_panels = 1;
     for (const ExpertMatrices* source : matrices) {
-      Factor factor{.products = builder.kernels().products(source->dtype()), .offset = staging_bytes_};
+      Factor factor{.products = &products_for(builder.kernels(), source->dtype()), .offset = staging_bytes_};
       for (const Value& slab : source->slabs) factor.slabs.push_back(builder.packed_matrix(slab));
       const PanelLayout& layout = factor.slabs[0].layout;
-      if (factor.products == nullptr) factor.products = builder.kernels().decoded(layout.decoded_weights());
       for (const Product& product : {factor.products->direct, factor.products->tiled}) {
         factor.row_bytes = std::max(factor.row_bytes, inputs_ / product.block_inputs * product.activation_bytes);
         strip_panels = std::lcm(strip_panels, product.strip_panels);
@@ -142,8 +141,9 @@ class GroupedProducts {
       const int64_t in_slab = std::ssize(ends_) / std::ssize(factor.slabs);
       const Matrix& slab = factor.slabs[group.expert / in_slab];
       const Product& product = product_for(factor, group);
-      product.multiply({.panels = panels_of(slab, lanes_, group.expert % in_slab * outputs_ + column, columns,
-                                            workspace + panels_offset()),
+      const std::byte* panels =
+          panels_of(slab, lanes_, group.expert % in_slab * outputs_ + column, columns, workspace + panels_offset());
+      product.multiply({.panels = panels,
                         .panel_bytes = slab.layout.panel_bytes(),
                         .panel_count = columns / lanes_,
                         .blocks = inputs_ / product.block_inputs,
@@ -153,7 +153,8 @@ class GroupedProducts {
                         .sums_stride = task_columns_,
                         .prefetch_bytes = kUsualPrefetchBytes,
                         .strip_bytes = kUsualStripBytes,
-                        .workspace = workspace + strip_offset()});
+                        .workspace = workspace + strip_offset(),
+                        .next_panels = panels + columns / lanes_ * slab.layout.panel_bytes()});
     }
     for (int row = 0; row < group.rows; ++row, sums += task_columns_) {
       finish(order_[group.first + row], column, columns, sums, sums + sums_floats());
@@ -233,6 +234,7 @@ template <class T>
 KernelFamily grouped_family(const Machine& machine, ExpertMatrices T::* matrices) {
   return {.op = T::kName,
           .name = "grouped",
+          .version = 2,
           .parameters = {{"task_strips", {2, 8}}, {"tiled_rows", {5, 13, 33}}},
           .estimate = [=](const Op& op, const Config& config) {
             return estimate(machine, op, config, op.as<T>().picks, op.as<T>().*matrices);

@@ -17,9 +17,8 @@ class HeadLinearLaunch {
         out_(builder.ref<float>(op.out)),
         matrix_(builder.packed_matrix(op.weight)),
         lanes_(builder.kernels().lanes) {
-    const Products* products = builder.kernels().products(op.weight.dtype);
-    if (products == nullptr) products = builder.kernels().decoded(matrix_.layout.decoded_weights());
-    product_ = tiled ? products->tiled : products->direct;
+    const Products& products = products_for(builder.kernels(), op.weight.dtype);
+    product_ = tiled ? products.tiled : products.direct;
     row_bytes_ = int64_t{op.inputs()} / product_.block_inputs * product_.activation_bytes;
     sums_stride_ = round_up<int64_t>(op.outputs(), product_.strip_panels * lanes_);
     gathered_at_ = round_up<int64_t>(kTaskRows * sums_stride_ * sizeof(float), 256);
@@ -96,6 +95,7 @@ void add_head_linear(Registry<Builder>& registry, const Machine& machine) {
   registry.add(
       {.op = HeadLinear::kName,
        .name = "heads",
+       .version = 2,
        .parameters = {{"tiled", {0, 1}}},
        .estimate = [=](const Op& op,
                        const Config& config) { return estimate(machine, op.as<HeadLinear>(), config[0] != 0); }},

@@ -9,6 +9,7 @@
 
 #include "backends/cpu/ops/families.h"
 #include "backends/cpu/ops/low_rank.h"
+#include "backends/cpu/ops/matrix_rows.h"
 
 namespace temper::cpu {
 namespace {
@@ -31,11 +32,8 @@ Tiling tiled_tiling(const Config& config) {
 }
 
 const Product& product_for(const Kernels& kernels, const Value& weight, bool tiled) {
-  const Products* products = kernels.products(weight.dtype);
-  if (products == nullptr) {
-    products = kernels.decoded(PanelLayout(weight.dtype, weight.columns(), kernels.lanes).decoded_weights());
-  }
-  return tiled ? products->tiled : products->direct;
+  const Products& products = products_for(kernels, weight.dtype);
+  return tiled ? products.tiled : products.direct;
 }
 
 class LinearLaunch {
@@ -101,22 +99,25 @@ class LinearLaunch {
     }
   }
 
-  void multiply(int64_t task, std::byte* workspace) const {
-    Tile tile{.row = task / column_tasks_ * tiling_.task_rows, .column = task % column_tasks_ * task_columns_};
-    const Factor* factor = factors_.data();
-    int64_t first_output = 0;
-    for (; tile.column >= factor->outputs; ++factor) {
-      tile.column -= round_up(factor->outputs, task_columns_);
-      first_output += factor->outputs;
-    }
-    tile.rows = static_cast<int>(std::min<int64_t>(rows_ - tile.row, tiling_.task_rows));
-    tile.columns = static_cast<int>(std::min(factor->outputs - tile.column, task_columns_));
+  // What some tasks read of the first one's matrix.
+  std::span<const std::byte> weights(int64_t first_task, int64_t end_task) const {
+    const Tile tile = tile_of(first_task);
+    const std::byte* panels = packed_panels(*tile.factor, tile.column);
+    if (panels == nullptr) return {};
+    const int64_t columns = std::min((end_task - first_task) * task_columns_, tile.factor->outputs - tile.column);
+    return {panels, static_cast<size_t>(columns * tile.factor->matrix.layout.row_bytes())};
+  }
 
+  void multiply(int64_t task, std::byte* workspace) const {
+    const Tile tile = tile_of(task);
+    const Factor* factor = tile.factor;
     auto* sums = reinterpret_cast<float*>(workspace);
     float* up = gated_ ? sums + sums_floats_ : nullptr;
-    project(*factor, tile, sums, workspace);
-    if (gated_) project(factor[1], tile, up, workspace);
-    const int64_t corner = tile.row * outputs_ + first_output + tile.column;
+    // A thread's tasks follow one another, so its next is likely to be this one's neighbour.
+    const std::byte* following = packed_panels(*factor, tile.column + task_columns_);
+    project(*factor, tile, gated_ ? packed_panels(factor[1], tile.column) : following, sums, workspace);
+    if (gated_) project(factor[1], tile, following, up, workspace);
+    const int64_t corner = tile.row * outputs_ + tile.first_output + tile.column;
     kernels_.epilogue({.sums = sums,
                        .bias = factor->bias.at(tile.column),
                        .up = up,
@@ -155,11 +156,26 @@ class LinearLaunch {
   };
 
   struct Tile {
+    const Factor* factor;
+    int64_t first_output;  // The factor's, among all.
     int64_t row;
-    int64_t column;  // Within a projection.
+    int64_t column;  // Within the factor.
     int rows;
     int columns;
   };
+
+  Tile tile_of(int64_t task) const {
+    Tile tile{.factor = factors_.data(),
+              .row = task / column_tasks_ * tiling_.task_rows,
+              .column = task % column_tasks_ * task_columns_};
+    for (; tile.column >= tile.factor->outputs; ++tile.factor) {
+      tile.column -= round_up(tile.factor->outputs, task_columns_);
+      tile.first_output += tile.factor->outputs;
+    }
+    tile.rows = static_cast<int>(std::min<int64_t>(rows_ - tile.row, tiling_.task_rows));
+    tile.columns = static_cast<int>(std::min(tile.factor->outputs - tile.column, task_columns_));
+    return tile;
+  }
 
   Rounding rounding_for(const Product& product) {
     for (const Rounding& rounding : roundings_) {
@@ -179,15 +195,18 @@ class LinearLaunch {
   int64_t strip_offset() const { return 2 * sums_floats_ * int64_t{sizeof(float)}; }
   int64_t panels_offset() const { return strip_offset() + std::max(tiling_.strip_bytes, kMaxExpandedBytes); }
 
-  const std::byte* panels_of(const Matrix& matrix, const Tile& tile, std::byte* workspace) const {
-    const PanelLayout& layout = matrix.layout;
-    if (matrix.panels() != nullptr) return matrix.panels() + tile.column / kernels_.lanes * layout.panel_bytes();
-    layout.pack(matrix.rows.at(tile.column * layout.row_bytes()), tile.columns, workspace + panels_offset());
-    return workspace + panels_offset();
+  // Null if the matrix is not packed, or ends before that column.
+  const std::byte* packed_panels(const Factor& factor, int64_t column) const {
+    if (factor.matrix.panels() == nullptr || column >= factor.outputs) return nullptr;
+    return factor.matrix.panels() + column / kernels_.lanes * factor.matrix.layout.panel_bytes();
   }
 
-  void project(const Factor& factor, const Tile& tile, float* sums, std::byte* workspace) const {
-    factor.product->multiply({.panels = panels_of(factor.matrix, tile, workspace),
+  void project(const Factor& factor, const Tile& tile, const std::byte* next_panels, float* sums,
+               std::byte* workspace) const {
+    const auto panels = [&](const Matrix& matrix) {
+      return panels_of(matrix, kernels_.lanes, tile.column, tile.columns, workspace + panels_offset());
+    };
+    factor.product->multiply({.panels = panels(factor.matrix),
                               .panel_bytes = factor.matrix.layout.panel_bytes(),
                               .panel_count = ceil_div(tile.columns, kernels_.lanes),
                               .blocks = inputs_ / factor.product->block_inputs,
@@ -197,11 +216,12 @@ class LinearLaunch {
                               .sums_stride = task_columns_,
                               .prefetch_bytes = tiling_.prefetch_bytes,
                               .strip_bytes = tiling_.strip_bytes,
-                              .workspace = workspace + strip_offset()});
+                              .workspace = workspace + strip_offset(),
+                              .next_panels = next_panels});
     if (!factor.up) return;
     factor.up->kernels->add_up({.narrow = narrow() + tile.row * down_.rank() + factor.up->first_rank,
                                 .narrow_stride = down_.rank(),
-                                .panels = panels_of(factor.up->matrix, tile, workspace),
+                                .panels = panels(factor.up->matrix),
                                 .sums = sums,
                                 .sums_stride = task_columns_,
                                 .rows = tile.rows,
@@ -233,6 +253,8 @@ void record(Builder& builder, const Linear& op, const Tiling& tiling) {
   builder.add_stage(launch->preparing_tasks(), 0, [launch](int64_t task, std::byte*) { launch->prepare(task); });
   builder.add_stage(launch->product_tasks(), launch->workspace_bytes(),
                     [launch](int64_t task, std::byte* workspace) { launch->multiply(task, workspace); });
+  if (launch->product_tasks() == 0) return;
+  builder.fetch_early(launch->product_tasks(), [&](int64_t first, int64_t end) { return launch->weights(first, end); });
 }
 
 // Counts vector instructions for each vector of weights: to unpack it, and to multiply it by each row.
@@ -240,6 +262,7 @@ double estimate(const Machine& machine, const Linear& op, const Tiling& tiling) 
   const Kernels& kernels = *machine.kernels;
   const int64_t rows = op.x.rows();
   const double passes = ceil_div(rows, tiling.task_rows);
+  const double tiles = ceil_div(rows, kTileRows);
   double time = 0;
   double tasks = 0;
   for (const Projection& projection : op.projections) {
@@ -256,13 +279,16 @@ double estimate(const Machine& machine, const Linear& op, const Tiling& tiling) 
       // activations less often, and they come from farther away once they leave the second.
       const double strip_cost = 1 + 512.0 / tiling.strip_bytes + (tiling.strip_bytes > (24 << 10) ? 0.05 : 0);
       const double fetch_cost = 1 + 0.1 / tiling.task_strips + (tiling.task_rows > 256 ? 0.03 : 0);
-      time += memory_time / 2 +
-              compute_time(passes * (unpack + 2) + round_up(rows, kTileRows) * multiply * strip_cost * fetch_cost);
+      // The next weights are fetched a little with each tile, which hides them only where there are many.
+      const double exposed = std::min(1.0, 4 * passes / tiles);
+      time += std::max(memory_time,
+                       exposed * memory_time + compute_time(passes * (unpack + 2) +
+                                                            tiles * kTileRows * multiply * strip_cost * fetch_cost));
     } else {
-      const double tile_rows = rows % kTileRows == 3 ? rows + 1 : rows;
-      const double latency_cost = 1 + std::abs(std::log2(tiling.prefetch_bytes / 4096.0)) / 32;
-      time += std::max(memory_time * latency_cost,
-                       compute_time(ceil_div(rows, kTileRows) * unpack + tile_rows * multiply * 1.1) * latency_cost);
+      // Only the first tile of a task waits for memory.
+      const double tile_time = compute_time(unpack + (rows < 3 ? rows : kTileRows) * multiply * 1.1);
+      const double latency_cost = 1 + std::abs(std::log2(tiling.prefetch_bytes / 8192.0)) / 32;
+      time += (std::max(memory_time, passes * tile_time) + (tiles - passes) * tile_time) * latency_cost;
     }
     tasks += passes * ceil_div(weight.rows(), strip_columns * tiling.task_strips);
   }
@@ -275,6 +301,7 @@ void add_linear(Registry<Builder>& registry, const Machine& machine) {
   const auto add = [&](std::string_view name, std::vector<Parameter> parameters, Tiling (*tiling)(const Config&)) {
     registry.add({.op = Linear::kName,
                   .name = name,
+                  .version = 2,
                   .parameters = std::move(parameters),
                   // A task that is taller than it needs to be is the same as a shorter one.
                   .legal =
@@ -290,7 +317,7 @@ void add_linear(Registry<Builder>& registry, const Machine& machine) {
                    record(builder, op.as<Linear>(), tiling(config));
                  });
   };
-  add("direct", {{"task_strips", {1, 4, 16}}, {"prefetch_bytes", {2048, 4096, 8192}}}, direct_tiling);
+  add("direct", {{"task_strips", {1, 4, 16}}, {"prefetch_bytes", {4096, 8192, 32768}}}, direct_tiling);
   add("tiled",
       {{"task_rows", {kTiledTaskRows.begin(), kTiledTaskRows.end()}}, {"task_strips", {1, 4}}, {"strip_kb", {12, 24}}},
       tiled_tiling);

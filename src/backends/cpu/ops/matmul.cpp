@@ -168,6 +168,7 @@ void add_matmul(Registry<Builder>& registry, const Machine& machine) {
   const auto add = [&](std::string_view name, bool tiled, std::vector<Parameter> parameters) {
     registry.add({.op = Matmul::kName,
                   .name = name,
+                  .version = tiled ? 2 : 1,
                   .parameters = std::move(parameters),
                   .legal = [=](const Op& op, const Config&) { return tiled || !op.as<Matmul>().b_by_columns; },
                   .estimate =

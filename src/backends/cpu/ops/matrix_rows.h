@@ -6,8 +6,13 @@
 
 namespace temper::cpu {
 
-constexpr int kUsualPrefetchBytes = 2048;
+constexpr int kUsualPrefetchBytes = 8192;
 constexpr int kUsualStripBytes = 24 << 10;
+
+inline const Products& products_for(const Kernels& kernels, DType dtype) {
+  const Products* own = kernels.products(dtype);
+  return own != nullptr ? *own : *kernels.decoded(PanelLayout(dtype, 0, kernels.lanes).decoded_weights());
+}
 
 // The panels of `count` rows from `first`, which starts a panel. If the matrix is not packed they are made in `spare`.
 inline const std::byte* panels_of(const Matrix& matrix, int64_t lanes, int64_t first, int64_t count, std::byte* spare) {

@@ -81,7 +81,11 @@ void add_route(Registry<Builder>& registry, const Machine& machine) {
     const double products = problem.cost().flops / (2 * machine.kernels->lanes * Machine::kVectorOpsPerMicrosecond);
     return machine.stage_time(4 * passes, products + passes * op.router.bytes() / (4 * Machine::kBytesPerMicrosecond));
   };
-  registry.add({.op = Route::kName, .name = "direct", .parameters = {{"task_rows", {4, 16}}}, .estimate = estimate},
+  registry.add({.op = Route::kName,
+                .name = "direct",
+                .version = 2,
+                .parameters = {{"task_rows", {4, 16}}},
+                .estimate = estimate},
                record);
 }
 
