@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/activations.h"
 #include "ops/reference_memory.h"
 
 namespace temper {
@@ -138,8 +139,7 @@ void Attention::reference(ReferenceMemory& memory) const {
   for (int64_t row = 0; row < out.rows(); ++row) {
     if (gates) {
       const std::vector<double> own = memory.row(gates, row);
-      for (int64_t i = 0; i < out.columns(); ++i)
-        results[row][i] /= 1 + std::exp(-own[i + (i / value_dim + 1) * value_dim]);
+      for (int64_t i = 0; i < out.columns(); ++i) results[row][i] *= sigmoid(own[i + (i / value_dim + 1) * value_dim]);
     }
     memory.set_row(out, row, results[row]);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/activations.h"
 #include "ops/reference_memory.h"
 #include "ops/turns.h"
 
@@ -11,7 +12,6 @@ namespace {
 
 constexpr int kMaxDeltaHeads = 4096;
 
-double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 
 std::vector<double> unit_length(std::span<const double> head) {
@@ -80,7 +80,7 @@ class Recurrence {
         sums[channel] += taps_[tap * sums.size() + channel] * inputs[channel];
       }
     }
-    for (double& sum : sums) sum *= sigmoid(sum);
+    for (double& sum : sums) sum = silu(sum);
     return sums;
   }
 
@@ -114,7 +114,7 @@ class Recurrence {
       for (double& element : read) element /= std::sqrt(key_dim);
       normalise_head(read, gains_, op_.epsilon);
     }
-    for (size_t i = 0; i < out.size(); ++i) out[i] *= z[i] * sigmoid(z[i]);
+    for (size_t i = 0; i < out.size(); ++i) out[i] *= silu(z[i]);
     memory_.set_row(op_.out, row, out);
   }
 

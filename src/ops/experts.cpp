@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/activations.h"
 #include "ops/reference_memory.h"
 #include "ops/route.h"
 
@@ -105,7 +106,7 @@ void ExpertsUp::reference(ReferenceMemory& memory) const {
   const auto gates = products(memory, gate, picks, x, picks.columns());
   auto results = products(memory, up, picks, x, picks.columns());
   for (int64_t pick = 0; pick < std::ssize(results); ++pick) {
-    for (int64_t i = 0; i < up.outputs(); ++i) results[pick][i] *= gates[pick][i] / (1 + std::exp(-gates[pick][i]));
+    for (int64_t i = 0; i < up.outputs(); ++i) results[pick][i] *= silu(gates[pick][i]);
     memory.set_row(out, pick, results[pick]);
   }
 }

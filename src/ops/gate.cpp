@@ -1,7 +1,6 @@
 #include "ops/gate.h"
 
-#include <cmath>
-
+#include "ops/activations.h"
 #include "ops/reference_memory.h"
 
 namespace temper {
@@ -25,7 +24,7 @@ Problem Gate::problem() const { return {.sizes = {{"rows", x.rows()}, {"inputs",
 void Gate::reference(ReferenceMemory& memory) const {
   const std::vector<double> weights = memory.all(weight);
   for (int64_t row = 0; row < x.rows(); ++row) {
-    const double share = 1 / (1 + std::exp(-dot(memory.row(input, row), weights)));
+    const double share = sigmoid(dot(memory.row(input, row), weights));
     std::vector<double> elements = memory.row(x, row);
     for (double& element : elements) element *= share;
     memory.set_row(out, row, elements);

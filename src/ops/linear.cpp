@@ -1,8 +1,8 @@
 #include "ops/linear.h"
 
 #include <algorithm>
-#include <cmath>
 
+#include "ops/activations.h"
 #include "ops/reference_memory.h"
 
 namespace temper {
@@ -46,8 +46,6 @@ std::vector<std::vector<double>> project(const Linear& op, const ReferenceMemory
   }
   return results;
 }
-
-double silu(double value) { return value / (1 + std::exp(-value)); }
 
 }  // namespace
 

@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 
+#include "ops/activations.h"
 #include "ops/reference_memory.h"
 
 namespace temper {
@@ -17,7 +18,7 @@ double rankable(double key) { return std::isnan(key) ? kLowest : key; }
 std::vector<double> scores_of(Gating gating, std::span<const double> logits) {
   std::vector<double> scores(logits.size());
   if (gating == Gating::Sigmoid) {
-    std::ranges::transform(logits, scores.begin(), [](double logit) { return 1 / (1 + std::exp(-logit)); });
+    std::ranges::transform(logits, scores.begin(), sigmoid);
     return scores;
   }
   const double highest = std::ranges::max(logits, {}, rankable);
