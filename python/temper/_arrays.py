@@ -81,7 +81,7 @@ class Call:
         self.place = place
 
     def empty(self, shape: Sequence[int], indices: bool = False) -> Any:
-        if self.exported is self.first:
+        if is_ndarray(self.first):
             return sys.modules["numpy"].empty(shape, "int32" if indices else self.first.dtype)
         return self.first.new_empty(shape, dtype=self.torch.int32) if indices else self.first.new_empty(shape)
 

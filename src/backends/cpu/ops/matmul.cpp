@@ -166,18 +166,14 @@ double estimate(const Machine& machine, const Op& op, const Tiling& tiling) {
 
 void add_matmul(Registry<Builder>& registry, const Machine& machine) {
   const auto add = [&](std::string_view name, bool tiled, std::vector<Parameter> parameters) {
-    registry.add({.op = Matmul::kName,
-                  .name = name,
-                  .version = tiled ? 2 : 1,
-                  .parameters = std::move(parameters),
-                  .legal = [=](const Op& op, const Config&) { return tiled || !op.as<Matmul>().b_by_columns; },
-                  .estimate =
-                      [=](const Op& op, const Config& config) {
-                        return estimate(machine, op, {op, tiled, config});
-                      }},
-                 [=](Builder& builder, const Op& op, const Config& config) {
-                   record(builder, op, {op, tiled, config});
-                 });
+    registry.add(
+        {.op = Matmul::kName,
+         .name = name,
+         .version = tiled ? 2 : 1,
+         .parameters = std::move(parameters),
+         .legal = [=](const Op& op, const Config&) { return tiled || !op.as<Matmul>().b_by_columns; },
+         .estimate = [=](const Op& op, const Config& config) { return estimate(machine, op, {op, tiled, config}); }},
+        [=](Builder& builder, const Op& op, const Config& config) { record(builder, op, {op, tiled, config}); });
   };
   add("direct", false, {{"task_columns", {12, 96}}});
   add("tiled", true, {{"task_columns", {48, 192}}, {"task_rows", {64, 512}}});

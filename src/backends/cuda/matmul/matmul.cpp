@@ -268,10 +268,7 @@ void add_family(Kernels& kernels, const Gpu& gpu) {
                      return (std::is_same_v<Family, Library> || !op.as<Matmul>().b_by_columns) &&
                             Family::legal({gpu, op}, config);
                    },
-               .estimate =
-                   [&gpu](const Op& op, const Config& config) {
-                     return Family::estimate({gpu, op}, config);
-                   }},
+               .estimate = [&gpu](const Op& op, const Config& config) { return Family::estimate({gpu, op}, config); }},
               [family = Family{}](Builder& builder, const Op& op, const Config& config) {
                 family.record(builder, {builder.gpu(), op}, config);
               });
