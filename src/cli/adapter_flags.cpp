@@ -1,17 +1,17 @@
 #include "cli/adapter_flags.h"
 
 #include "core/error.h"
+#include "engine/adapter_scales.h"
 #include "files/file_io.h"
 
 namespace temper {
 namespace {
 
-constexpr double kMaxScale = 1e4;
-
 void add_scaled(AdapterFlags& target, const std::string& item) {
   const size_t colon = item.rfind(':');
   require(colon != std::string::npos && colon > 0, "{} is not FILE:SCALE", quote(item));
-  target.scales.push_back(static_cast<float>(Flag().range(-kMaxScale, kMaxScale).to_number(item.substr(colon + 1))));
+  target.scales.push_back(
+      static_cast<float>(Flag().range(-kMaxAdapterScale, kMaxAdapterScale).to_number(item.substr(colon + 1))));
   target.paths.push_back(item.substr(0, colon));
 }
 

@@ -5,12 +5,14 @@
 
 namespace temper {
 
+constexpr float kMaxAdapterScale = 1e4;  // Of either sign.
+
 // How strongly a sequence uses each of its model's adapters, in the order they were loaded. The default uses none.
 // Cached keys and values serve only sequences whose scales are equal.
 class AdapterScales {
  public:
   AdapterScales() = default;
-  // Adapters past the end have the scale 0. Throws for a scale that is not finite.
+  // Adapters past the end have the scale 0. Throws for a scale past the limit.
   explicit AdapterScales(std::vector<float> scales);
 
   float operator[](size_t adapter) const { return adapter < scales_.size() ? scales_[adapter] : 0; }

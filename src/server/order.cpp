@@ -18,7 +18,6 @@ namespace {
 
 constexpr size_t kMaxStops = 256;
 constexpr size_t kMaxStopBytes = 4096;
-constexpr double kMaxAdapterScale = 1e4;
 
 Token read_token(const Json& value, const Service& service) {
   if (!value.is_number_integer() || value < 0 || value >= service.model.vocabulary()) {
@@ -201,9 +200,7 @@ AdapterScales read_adapter_scales(const Json& list, const Service& service) {
     const Fields fields(entry, "lora[]");
     const int64_t id = fields.integer("id", std::nullopt);
     require(id >= 0 && id < std::ssize(scales), "there is no adapter {}: the server has {}", id, scales.size());
-    const double scale = fields.number("scale", 1);
-    require(std::abs(scale) <= kMaxAdapterScale, "the scale of adapter {} is past {}", id, kMaxAdapterScale);
-    scales[id] = static_cast<float>(scale);
+    scales[id] = static_cast<float>(fields.number("scale", 1));
   }
   return AdapterScales(std::move(scales));
 }

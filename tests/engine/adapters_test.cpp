@@ -120,6 +120,7 @@ TEST(AdapterScalesTest, EqualEffectsAreEqual) {
   EXPECT_EQ(AdapterScales({0, 0}), AdapterScales());
   EXPECT_NE(AdapterScales({2, 0}), AdapterScales({0, 2}));
   EXPECT_THROW(AdapterScales({1, NAN}), Error);
+  EXPECT_THROW(AdapterScales({-10'001}), Error);
 }
 
 }  // namespace
