@@ -163,7 +163,7 @@ TuningTable TuningTable::parse(std::string_view text) {
   int line_number = 1;
   const auto take_line = [&] {
     const std::string_view line = take(text, "\n");
-    return line.substr(0, line.size() - line.ends_with('\r'));
+    return line.substr(0, line.find_last_not_of(" \t\r") + 1);
   };
   try {
     std::string_view head = take_line();

@@ -113,7 +113,6 @@ void check_magic(const MappedFile& file) {
 }
 
 struct Header {
-  int version = 0;
   uint64_t tensor_count = 0;
   Metadata metadata;
 };
@@ -124,7 +123,7 @@ Header read_header(Cursor& in) {
   require(version == 0 || (version & 0xFFFF) != 0, "{} is a big-endian GGUF file; only little-endian is supported",
           in.path());
   require(version == 2 || version == 3, "{} has GGUF version {}; versions 2 and 3 are supported", in.path(), version);
-  Header header{.version = static_cast<int>(version), .tensor_count = in.count("the tensor count", 24, kMaxTensors)};
+  Header header{.tensor_count = in.count("the tensor count", 24, kMaxTensors)};
   for (uint64_t left = in.count("the key count", 13, kMaxKeys); left > 0; --left) {
     const auto key = in.read<std::string>();
     if (header.metadata.contains(key)) fail("{} is damaged: the key {} appears twice", in.path(), quote(key));
@@ -178,7 +177,7 @@ GgufFile read_shard(const std::string& path, bool with_tensors) {
   check_magic(*file);
   Cursor in(*file);
   Header header = read_header(in);
-  GgufFile shard{.version = header.version, .metadata = std::move(header.metadata), .paths = {path}};
+  GgufFile shard{.metadata = std::move(header.metadata), .paths = {path}};
   if (!with_tensors) return shard;
 
   const int64_t alignment = shard.metadata.find_int("general.alignment").value_or(kGgufDefaultAlignment);

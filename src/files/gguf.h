@@ -11,7 +11,6 @@ namespace temper {
 constexpr int kGgufDefaultAlignment = 32;
 
 struct GgufFile {
-  int version = 0;
   Metadata metadata;               // Of a split model, the first shard's, with its "split.*" keys.
   std::vector<Weight> tensors;     // In file order, with distinct names. Each keeps its mapping alive.
   std::vector<std::string> paths;  // Every shard.

@@ -132,7 +132,8 @@ class Converter {
 
   int32_t place(const Json& given_id, std::string_view spelling, TokenType type) {
     if (!given_id.is_number_unsigned() || given_id.get<uint64_t>() >= static_cast<uint64_t>(id_limit_)) {
-      fail("the token {} has the id {}, which is out of range", quote(spelling), quote(given_id.dump()));
+      fail("the token {} has the id {}, which is out of range or not an integer", quote(spelling),
+           quote(given_id.dump()));
     }
     const auto id = given_id.get<int32_t>();
     grow_to(id + 1);

@@ -6,6 +6,8 @@
 #include <numeric>
 #include <utility>
 
+#include "core/log.h"
+
 namespace temper::tune {
 namespace {
 
@@ -31,7 +33,8 @@ std::string times_text(const std::vector<double>& times) {
 // The library would cast any number, even one that T cannot hold.
 template <class T>
 T whole(const Json& number) {
-  require(number.is_number_unsigned() && std::in_range<T>(number.get<uint64_t>()), "a whole number is out of range");
+  require(number.is_number_unsigned() && std::in_range<T>(number.get<uint64_t>()),
+          "a count is out of range, or not written in digits");
   return number.get<T>();
 }
 
@@ -177,6 +180,7 @@ Log parse_log(std::string_view text, std::string_view name) {
       fail("{}: line {}: {}", name, line_number, error.what());
     }
   }
+  if (!text.empty()) log_warning("{}: line {} has no end, and is left out", name, line_number + 1);
   return log;
 }
 
