@@ -45,6 +45,9 @@ class Plan {
     return out;
   }
 
+  // Appends an operator of another plan, whose tensors have the same indices.
+  void append(Op op) { ops_.push_back(std::move(op)); }
+
   RowKind row_kind() const { return row_kind_; }
   std::span<const Op> ops() const { return ops_; }
   std::span<const PlanTensor> tensors() const { return tensors_; }

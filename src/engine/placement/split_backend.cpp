@@ -10,13 +10,6 @@
 
 namespace temper {
 
-// Appends an operator of another plan, whose tensors have the same indices. Only a plan that is being cut takes one.
-template <>
-Value Plan::add(Op op) {
-  ops_.push_back(std::move(op));
-  return {};
-}
-
 namespace {
 
 // A device's part of an exchange never nears this, and addresses are free.
@@ -152,7 +145,7 @@ class SplitBackend final : public LayeredBackend {
     std::set<int32_t> used;
     for (int index = part.first_op; index < part.end_op; ++index) {
       const Op& op = plan.ops()[index];
-      segment.plan.add(op);
+      segment.plan.append(op);
       const Operands operands = op.operands();
       for (const auto* values : {&operands.reads, &operands.writes}) {
         for (const Value& value : *values) {
