@@ -34,3 +34,9 @@ if(TEMPER_WERROR)
   list(APPEND options -Werror=all-warnings)
 endif()
 target_compile_options(temper_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${options}>")
+
+# The tests' own runtime functions come first, and the real ones only register the kernels.
+temper_tests(cuda temper_cuda temper_tuner CUDA::cudart_static)
+if(TARGET test_cuda)
+  target_link_options(test_cuda PRIVATE LINKER:--allow-multiple-definition)
+endif()

@@ -4,7 +4,6 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "backends/cuda/attention/rope_store.h"
 #include "backends/cuda/experts/experts.h"
 #include "backends/cuda/families.h"
 #include "backends/cuda/latent/expanded.h"
@@ -94,7 +93,7 @@ class CudaBackend final : public Backend, public DiscreteDevice {
     Builder builder(resources_, plan, &segment);
     record_transfers(builder, segment.received, Direction::Receive);
     for (const Op& op : plan.ops()) {
-      if (builder.storage().is_folded(op) || is_routed_norm(plan, op) || is_folded_rope(plan, op)) continue;
+      if (builder.storage().is_folded(op)) continue;
       if (expansions.record(builder, op, kernels_, selector)) continue;
       builder.begin_operator();
       kernels_.record(builder, op, selector);

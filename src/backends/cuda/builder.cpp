@@ -1,6 +1,7 @@
 #include "backends/cuda/builder.h"
 
 #include "backends/cuda/rows/copy_params.h"
+#include "backends/cuda/runtime/blank.h"
 #include "core/math.h"
 
 namespace temper::cuda {
@@ -64,6 +65,8 @@ Builder::Builder(Resources& resources, const Plan& plan, const Segment* segment)
     : resources_(resources), plan_(plan), segment_(segment), storage_(plan) {
   gpu().make_current();
   scratch_ = keep(resources.scratch.at_least(storage_.scratch_bytes()));
+  posts_ = storage_.is_posted() ? Posts(scratch_, storage_.scratch_offsets(), storage_.scratch_bytes())
+                                : Posts(scratch_ + storage_.scratch_bytes());
   for (const PlanTensor& tensor : plan.tensors()) kept_.insert({tensor.weight, tensor.buffer});
 }
 
@@ -91,7 +94,7 @@ Activations Builder::activations(const Value& value) {
 
 Activations Builder::half_activations(const Value& value) {
   const Activations source = activations(value);
-  if (source.is_half && value.offset % 8 == 0 && value.row_stride % 8 == 0 && value.columns() % 8 == 0) return source;
+  if (storage_.is_in_half_vectors(value)) return source;
   const int64_t stride = round_up(value.columns(), 8);
   const Activations target{.data = workspace<uint16_t>(round_up(value.rows(), kWidestTokenBox) * stride),
                            .row_stride = stride,
@@ -110,6 +113,12 @@ std::byte* Builder::workspace_bytes(int64_t bytes) {
   const int64_t offset = workspace_used_;
   workspace_used_ += round_up(bytes, 256);
   return keep(resources_.workspace.at_least(workspace_used_)) + offset;
+}
+
+std::byte* Builder::new_post_bytes(int64_t bytes) {
+  std::byte* start = posts_.append(round_up(bytes, 256));
+  resources_.scratch.at_least(posts_.end() - scratch_);  // It grows in place.
+  return start;
 }
 
 unsigned* Builder::counters(int64_t count) {
@@ -134,12 +143,18 @@ std::byte* Builder::keep(const std::shared_ptr<const DeviceBuffer>& buffer) {
 }
 
 std::unique_ptr<Program> Builder::finish() && {
+  if (posts_.end() != posts_.start()) {
+    Work& work = phases_.front().work;
+    work.insert(work.begin(), [start = posts_.start(), end = posts_.end()](const Gpu& device) {
+      fill_blank(device, start, end - start);
+    });
+  }
   const bool has_transfers = segment_ != nullptr && !(segment_->received.empty() && segment_->sent.empty());
   return std::make_unique<GraphProgram>(gpu(), std::move(phases_), std::move(kept_), has_transfers);
 }
 
 void Builder::launch_on(const Gpu& device) const {
-  TEMPER_ASSERT(phases_.size() == 1);
+  TEMPER_ASSERT(phases_.size() == 1 && posts_.end() == posts_.start());
   for (const auto& work : phases_.front().work) work(device);
 }
 

@@ -5,6 +5,7 @@
 #include <set>
 #include <vector>
 
+#include "backends/cuda/posts.h"
 #include "backends/cuda/runtime/launch.h"
 #include "backends/cuda/runtime/pinned.h"
 #include "backends/cuda/storage.h"
@@ -73,7 +74,13 @@ class Builder {
   T* workspace(int64_t count) {
     return reinterpret_cast<T*>(workspace_bytes(count * static_cast<int64_t>(sizeof(T))));
   }
-  // Zeroed counters for is_last_to_arrive().
+  // Likewise, but blank when a run starts, and used for nothing else.
+  template <class T>
+  T* new_posts(int64_t count) {
+    return reinterpret_cast<T*>(new_post_bytes(count * static_cast<int64_t>(sizeof(T))));
+  }
+  Posts& posts() { return posts_; }
+  // Zeroed counters for Crew::is_last_to_arrive().
   unsigned* counters(int64_t count);
 
   // The kernel must follow the rules of Start::Early.
@@ -103,6 +110,7 @@ class Builder {
  private:
   void* untyped_address(const Value& value);
   std::byte* workspace_bytes(int64_t bytes);
+  std::byte* new_post_bytes(int64_t bytes);
   std::byte* keep(const std::shared_ptr<const DeviceBuffer>& buffer);
 
   Resources& resources_;
@@ -111,6 +119,7 @@ class Builder {
   StoragePlan storage_;
   std::set<std::shared_ptr<const void>> kept_;
   std::byte* scratch_ = nullptr;
+  Posts posts_;
   int64_t workspace_used_ = 0;
   Chain* open_chain_ = nullptr;
   int last_shared_bytes_ = 0;

@@ -9,6 +9,14 @@ namespace temper::cuda {
 
 constexpr int kWarpLanes = 32;
 
+// What memory holds until a value is posted there (posts.h). As f32 or as two f16 it is a NaN that no arithmetic gives.
+constexpr uint32_t kBlank = ~0U;
+
+// How often a reader looks for a posted value before it waits for the kernel before its own to end. With none, the
+// value need not have been posted.
+using Patience = unsigned;
+constexpr Patience kEndlessPatience = ~0U;
+
 // Every kernel takes one struct.
 template <class Params>
 using Kernel = void (*)(Params);

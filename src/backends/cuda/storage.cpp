@@ -18,6 +18,14 @@
 namespace temper::cuda {
 namespace {
 
+constexpr int64_t kMaxPostedRows = 8;
+
+bool suits_posts(const Plan& plan) {
+  const auto is_wide = [](const Op& op) { return op.is<Linear>() && op.as<Linear>().x.rows() > kMaxPostedRows; };
+  return plan.row_kind() == RowKind::Decode && std::ranges::any_of(plan.ops(), &Op::is<Linear>) &&
+         std::ranges::none_of(plan.ops(), is_wide);
+}
+
 // The operands that an operator's kernels accept as f16. Those that they read would be rounded to f16 in any case.
 std::vector<Value> half_operands(const Op& op) {
   if (op.is<Norm>()) return {op.as<Norm>().out};
@@ -74,7 +82,7 @@ bool can_fold(const Op& first, const Op& second) {
 
 }  // namespace
 
-StoragePlan::StoragePlan(const Plan& plan) : is_half_(choose_half_tensors(plan)) {
+StoragePlan::StoragePlan(const Plan& plan) : is_posted_(suits_posts(plan)), is_half_(choose_half_tensors(plan)) {
   std::vector<Lifetime> lifetimes = scratch_lifetimes(plan);
   const auto keep_inputs = [&](const Op& op, int until) {
     for (const Value& input : op.operands().reads) {
@@ -82,22 +90,33 @@ StoragePlan::StoragePlan(const Plan& plan) : is_half_(choose_half_tensors(plan))
     }
   };
   for (int index = 1; index < std::ssize(plan.ops()); ++index) {
-    if (is_routed_norm(plan, plan.ops()[index - 1])) {
-      int& last_op = lifetimes[plan.ops()[index - 1].as<Norm>().x.tensor].last_op;
-      last_op = std::max(last_op, index);
+    const Op& op = plan.ops()[index - 1];
+    if (can_expand(plan, op)) keep_inputs(op, index + 1);
+    const Value* unwritten = nullptr;
+    if (can_fold(op, plan.ops()[index])) {
+      const auto& norm = op.as<Norm>();
+      if (!is_half(norm.out) || lifetimes[norm.out.tensor].last_op != index) continue;
+      folded_norms_[norm.out.tensor] = &norm;
+      unwritten = &norm.out;
+    } else if (can_fold_rope(plan, op) && is_in_half_vectors(op.as<RopeStore>().queries) &&
+               is_in_half_vectors(op.as<RopeStore>().keys) && is_in_half_vectors(op.as<RopeStore>().values)) {
+      unwritten = &op.as<RopeStore>().out;
+    } else if (!is_routed_norm(plan, op)) {
+      continue;
     }
-    if (is_folded_rope(plan, plan.ops()[index - 1])) keep_inputs(plan.ops()[index - 1], index);
-    if (can_expand(plan, plan.ops()[index - 1])) keep_inputs(plan.ops()[index - 1], index + 1);
-    if (!can_fold(plan.ops()[index - 1], plan.ops()[index])) continue;
-    const auto& norm = plan.ops()[index - 1].as<Norm>();
-    if (!is_half(norm.out) || lifetimes[norm.out.tensor].last_op != index) continue;
-    folded_norms_[norm.out.tensor] = &norm;
-    keep_inputs(plan.ops()[index - 1], index);
+    folded_.insert(&op);
+    keep_inputs(op, index);
+    if (unwritten != nullptr) lifetimes[unwritten->tensor].bytes = 0;
   }
   for (size_t i = 0; i < lifetimes.size(); ++i) {
     if (is_half_[i]) lifetimes[i].bytes /= 2;
+    if (is_posted_) lifetimes[i].last_op = static_cast<int>(plan.ops().size());
   }
   layout_ = lay_out_scratch(lifetimes);
+}
+
+bool StoragePlan::is_in_half_vectors(const Value& value) const {
+  return is_half(value) && (value.offset | value.row_stride | value.columns()) % 8 == 0;
 }
 
 const Norm* StoragePlan::folded_norm(const Value& value) const {

@@ -112,6 +112,7 @@ void add_block_checks(Cases& cases, std::string_view op) {
   for (const BlockSpec& spec : {BlockSpec{Decode, DType::F16, {2, 1, 64, 64}, 3, 96, 160},
                                 BlockSpec{Prompt, DType::F16, {2, 1, 64, 64}, 21, 96, 160},
                                 BlockSpec{Decode, DType::Q8_0, {9, 3, 64, 64}, 1, 576, 1536},
+                                BlockSpec{Decode, DType::F16, {10, 1, 96, 96}, 2, 128, 192},
                                 BlockSpec{Decode, DType::Q4_K, {2, 1, 128, 128}, 4, 256, 256},
                                 BlockSpec{Decode, DType::Q4_K, {8, 2, 128, 128}, 19, 1024, 1536},
                                 BlockSpec{Prompt, DType::Q6_K, {4, 2, 128, 128}, 140, 512, 768},

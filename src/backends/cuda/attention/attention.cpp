@@ -1,4 +1,4 @@
-// Launches and prices the kernels of vector_kernel.cu, wgmma_kernel.cu and latent/attention_kernel.cu.
+// Launches and prices the kernels of vector_kernel.cuh, wgmma_kernel.cu and latent/attention_kernel.cu.
 
 #include "backends/cuda/attention/attention.h"
 
@@ -11,6 +11,7 @@
 #include "backends/cuda/attention/rope_store.h"
 #include "backends/cuda/families.h"
 #include "backends/cuda/latent/params.h"
+#include "backends/cuda/linear/chain.h"
 #include "core/math.h"
 
 namespace temper::cuda {
@@ -19,6 +20,8 @@ namespace {
 static_assert(sizeof(Sequence) == sizeof(SequenceSpan));
 
 constexpr int64_t kMaxPromptPartialBytes = 256 << 20;
+constexpr int64_t kMaxUnpaddedRows = 2;
+constexpr Patience kOutputPatience = 24;  // Some 15 microseconds.
 
 int group_size(const Attention& op) { return op.heads() / op.cache.kv_heads(); }
 int64_t sequence_queries(const Attention& op) { return op.batch.max_sequence_rows * group_size(op); }
@@ -28,6 +31,12 @@ int64_t page_count(const Attention& op) { return ceil_div(op.batch.max_kv_length
 double full_sequences(const Attention& op) {
   return static_cast<double>(
       std::min(op.batch.sequences.rows(), ceil_div(op.queries.rows(), op.batch.max_sequence_rows)));
+}
+
+// A constant mask of zeros only lets every row see every key.
+bool adds_nothing(const Plan& plan, const Value& mask) {
+  if (!mask || !plan.tensor(mask).weight) return false;
+  return std::ranges::all_of(plan.tensor(mask).weight->bytes, [](std::byte byte) { return byte == std::byte{}; });
 }
 
 AttentionParams attention_params(Builder& builder, const Attention& op, const Activations& queries, int stages) {
@@ -43,20 +52,22 @@ AttentionParams attention_params(Builder& builder, const Attention& op, const Ac
           .pages = builder.address<int32_t>(op.batch.pages),
           .gates = op.gates ? builder.activations(op.gates) : Activations{},
           .sinks = builder.address<float>(op.sinks),
-          .mask = builder.address<float>(op.mask),
+          .mask = adds_nothing(builder.plan(), op.mask) ? nullptr : builder.address<float>(op.mask),
           .mask_stride = op.mask.row_stride,
           .group = group_size(op),
           .window = op.window > 0 ? op.window : std::numeric_limits<int>::max() / 2,
           .cap_scale = op.softcap > 0 ? op.scale / op.softcap : 0,
           .log2_scale = (op.softcap > 0 ? op.softcap : op.scale) * std::numbers::log2e_v<float>,
           .mask_scale = 1 / (op.softcap > 0 ? op.softcap : op.scale),
-          .stages = stages};
+          .stages = stages,
+          .is_causal = !op.mask};
 }
 
 // Calls launch(first sequence, count) for runs that fit a grid.
 void for_each_sequence_run(const Attention& op, const std::function<void(int64_t, int64_t)>& launch) {
   const int64_t sequences = op.batch.sequences.rows();
-  for (int64_t first = 0; first < sequences; first += kMaxGridZ) launch(first, std::min(kMaxGridZ, sequences - first));
+  for (int64_t first = 0; first < sequences; first += kMaxGridYZ)
+    launch(first, std::min(kMaxGridYZ, sequences - first));
 }
 
 // It may depend on the model and the cache's types, and on nothing of the step. Short splits fill the GPU where a row
@@ -67,8 +78,14 @@ SplitRule split_rule(const Attention& op) {
     if (op.heads() > 64) return {.first_length_log2 = 3, .first_reach = 128};
     return {.first_length_log2 = 1, .first_reach = 32};
   }
-  const int few_heads_reach = is_quantized(op.cache.keys.dtype) ? 512 : 128;
-  return {.first_length_log2 = 2, .first_reach = op.cache.kv_heads() >= 8 ? 64 : few_heads_reach};
+  const bool is_decoded = is_quantized(op.cache.keys.dtype);
+  if (op.cache.kv_heads() >= 8) return {.first_length_log2 = 2, .first_reach = is_decoded ? 128 : 64};
+  return {.first_length_log2 = 2, .first_reach = is_decoded ? 512 : 128};
+}
+
+Kernel<VectorParams> vector_kernel(const KvCache& cache, int tile_queries) {
+  return for_kernel_type(kernel_type(cache),
+                         [&](auto type) { return vector_attention_kernel<type()>(padded_sizes(cache), tile_queries); });
 }
 
 // A launch of the vector or the latent kernel. Both families start with the parameters split, queries and stages.
@@ -78,22 +95,23 @@ struct SplitLaunch {
         split(config[0] != 0),
         queries(config[1]),
         stages(config[2]),
+        tile_queries(std::min(queries, kQueryTile)),
         key_warps(split ? 4 : 1),
-        warps(op.cache.is_latent() ? kLatentWarps : key_warps * queries / kQueryTile),
+        warps(op.cache.is_latent() ? kLatentWarps : key_warps * queries / tile_queries),
         rule(split_rule(op)),
-        splits(split ? rule.split_of(static_cast<int>(page_count(op)) - 1) + 1 : 1) {}
+        splits(split ? rule.split_of(static_cast<int>(page_count(op)) - 1) + 1 : 1),
+        merges_apart(op.cache.is_latent() ? splits > 1 : config[3] != 0) {}
 
   int64_t query_blocks() const { return ceil_div(sequence_queries(op), queries); }
   int64_t parts() const { return splits > 1 ? op.queries.rows() * op.heads() * splits : 0; }
   int64_t partial_bytes() const { return parts() * op.cache.value_dim() * 4; }
 
-  // The last block to finish can merge one group of splits, in rounds that each wait for memory. A launch that merges
-  // all at once costs about four such rounds.
-  bool needs_merge_launch() const {
-    if (splits == 1) return false;
-    if (splits > kGroupSplits || op.cache.is_latent()) return true;
+  // A launch merges all splits at once. The last block to finish takes rounds, which each wait for memory.
+  double merge_microseconds() const {
+    if (splits == 1) return 0;
+    if (merges_apart) return 3;
     const int64_t pieces = std::min<int64_t>(queries, sequence_queries(op)) * padded_sizes(op.cache).value / 4;
-    return ceil_div(pieces, warps * kWarpLanes) * ceil_div(splits, kGroupSplits / 2) > 4;
+    return 1 + 0.9 * static_cast<double>(ceil_div(pieces, warps * kWarpLanes) * ceil_div(splits, kGroupSplits / 2));
   }
 
   // The results take the place of the queries and the ring.
@@ -101,12 +119,16 @@ struct SplitLaunch {
     const int ring = stages * stage_bytes(op.cache);
     if (op.cache.is_latent()) return std::max(latent_shared_bytes(queries) + ring, queries * kLatentResultFloats * 4);
     const HeadSizes padded = padded_sizes(op.cache);
-    return std::max(queries * padded.key * 2 + ring, warps * kQueryTile * vector_result_floats(padded.value) * 4);
+    return std::max(vector_ring_offset(queries, padded.key) + ring,
+                    warps * tile_queries * vector_result_floats(padded.value) * 4);
   }
 
   bool is_legal(const Gpu& gpu, bool is_decode) const {
     if (is_decode ? !split : partial_bytes() > kMaxPromptPartialBytes) return false;
-    const bool is_narrowest = op.cache.is_latent() ? queries == kQueryTile : warps == 4;
+    if (merges_apart ? splits == 1 : splits > kGroupSplits) return false;
+    const int narrowest_tile = op.cache.is_latent() || kernel_type(op.cache) == kAnyCacheType ? kQueryTile : 8;
+    if (queries < narrowest_tile) return false;
+    const bool is_narrowest = queries == (split || op.cache.is_latent() ? narrowest_tile : 4 * kQueryTile);
     if (!is_narrowest && sequence_queries(op) <= queries / 2) return false;  // Half of the block would idle.
     return warps >= 4 && warps <= kVectorMaxWarps && shared_bytes() + kStaticSharedBytes <= gpu.shared_bytes;
   }
@@ -116,7 +138,8 @@ struct SplitLaunch {
     int resident;      // Blocks.
     double start;      // Before the first page and after the last.
     double page;       // If the block is alone.
-    double page_work;  // The part of that which other blocks cannot use.
+    double page_work;  // The part of that which other blocks cannot use,
+    double exposed;    // and the share of that part which no waiting hides.
   };
 
   double estimate(const Gpu& gpu, const Pace& pace) const {
@@ -129,10 +152,12 @@ struct SplitLaunch {
     const double walk = std::max((pages * page + splits * pace.start) / pace.resident, pages * pace.page_work);
     const double work = std::max(pace.start + longest * page, walks * walk / gpu.multiprocessors);
     const double memory =
-        std::max(op.cost().bytes / 0.9, walks * pages * stage_bytes(op.cache) / 1.3) / gpu.bytes_per_us;
-    const double merge = splits > 1 ? 2 + 2 * static_cast<double>(partial_bytes()) / gpu.bytes_per_us : 0;
+        std::max(op.cost().bytes / 0.93 * (1 + 0.2 / stages), walks * pages * stage_bytes(op.cache) / 1.3) /
+        gpu.bytes_per_us;
+    const double merge = merge_microseconds() + 2 * static_cast<double>(partial_bytes()) / gpu.bytes_per_us;
+    const double exposed = pace.exposed * walks * pages * pace.page_work / gpu.multiprocessors;
     // Shared memory that it leaves lets the launches on either side overlap it.
-    return std::max(work, memory) + 0.2 * work + merge + shared_bytes() / 22e3;
+    return std::max(work, memory) + 0.2 * work + exposed + merge + shared_bytes() / 22e3;
   }
 
   // Calls launch(grid, params) for each run of sequences.
@@ -147,7 +172,7 @@ struct SplitLaunch {
     if (splits > 1) {
       params.partial_values = builder.workspace<float>(parts() * op.cache.value_dim());
       params.partial_stats = builder.workspace<float2>(parts());
-      if (!needs_merge_launch()) params.arrivals = builder.counters(width * op.batch.sequences.rows());
+      if (!merges_apart) params.arrivals = builder.counters(width * op.batch.sequences.rows());
     }
     const int all_pieces = op.cache.value_dim() / 4;
     const int groups = std::min(ceil_div(splits, kGroupSplits), 16);
@@ -156,7 +181,7 @@ struct SplitLaunch {
       SplitParams run = params;
       run.attention.sequences += first;
       launch({blocks(width, splits, count), warps * kWarpLanes, shared_bytes()}, run);
-      if (!needs_merge_launch()) return;
+      if (!merges_apart) return;
       builder.launch(
           merge_splits_kernel(),
           {blocks(sequence_queries(op) * op.cache.kv_heads(), ceil_div(all_pieces, pieces), count), pieces * groups},
@@ -168,10 +193,12 @@ struct SplitLaunch {
   bool split;
   int queries;
   int stages;
+  int tile_queries;
   int key_warps;
   int warps;
   SplitRule rule;
   int splits;
+  bool merges_apart;  // In a launch of its own.
 };
 
 bool vector_legal(const Gpu& gpu, const Op& op, const Config& config) {
@@ -182,29 +209,58 @@ bool vector_legal(const Gpu& gpu, const Op& op, const Config& config) {
 double vector_estimate(const Gpu& gpu, const Op& op, const Config& config) {
   const SplitLaunch launch(op.as<Attention>(), config);
   const HeadSizes padded = padded_sizes(launch.op.cache);
-  const int by_registers = (padded.value > 128 ? 8 : 16) / launch.warps;
+  const int by_registers =
+      2048 / vector_registers(kernel_type(launch.op.cache), padded.value, launch.tile_queries) / launch.warps;
   const int by_memory = (gpu.shared_bytes + 1024) / (launch.shared_bytes() + 2 * kStaticSharedBytes);
-  const double step = (padded.key + padded.value) / 256.0 * (is_float(launch.op.cache.keys.dtype) ? 0.2 : 0.3);
+  const double step = (padded.key + padded.value) / 256.0 *
+                      ((is_float(launch.op.cache.keys.dtype) ? 0.05 : 0.25) + 0.009 * launch.tile_queries);
   const double steps = 4.0 / launch.key_warps;
   return launch.estimate(gpu, {.resident = std::clamp(by_memory, 1, by_registers),
                                .start = 4,
                                .page = steps * (0.2 + step),
-                               .page_work = steps * step * launch.warps / 4});
+                               .page_work = steps * step * launch.warps / 4,
+                               .exposed = 0.5});
+}
+
+// A launch that does the RopeStore gains more by starting beside the chain before it than by a third stage.
+void shorten_to_fit(SplitLaunch& launch, int bytes) {
+  for (SplitLaunch shorter = launch; shorter.stages >= 2; --shorter.stages) {
+    if (shorter.shared_bytes() > bytes) continue;
+    launch.stages = shorter.stages;
+    return;
+  }
+}
+
+// Blocks that wait for a chain to end would all go to the first multiprocessors that it leaves. So they ask for enough
+// memory that no more share one than must, or than two.
+Grid spread_out(const Gpu& gpu, Grid grid) {
+  const int64_t each = ceil_div(int64_t{grid.blocks.x} * grid.blocks.y * grid.blocks.z, gpu.multiprocessors);
+  grid.shared_bytes =
+      std::max(grid.shared_bytes, static_cast<int>(gpu.shared_bytes / (std::max<int64_t>(each, 2) + 1)));
+  return grid;
 }
 
 void vector_record(Builder& builder, const Op& op, const Config& config) {
-  const SplitLaunch launch(op.as<Attention>(), config);
+  SplitLaunch launch(op.as<Attention>(), config);
   VectorParams params{.key_warps = launch.key_warps};
   const Plan& plan = builder.plan();
-  const bool has_rope = op.is_decode() && &op != plan.ops().data() && is_folded_rope(plan, (&op)[-1]);
+  Posts& posts = builder.posts();
+  const bool has_rope = op.is_decode() && &op != plan.ops().data() && builder.storage().is_folded((&op)[-1]);
   if (has_rope) {
     params.rope = rope_store_params(builder, (&op)[-1].as<RopeStore>());
-    params.cache_is_settled = is_first_writer(plan, (&op)[-1]);
+    params.patience = std::min({posts.patience(params.rope.queries.data), posts.patience(params.rope.keys.data),
+                                posts.patience(params.rope.values.data)});
+    params.cache_is_settled = is_first_user(plan, (&op)[-1]);
+    shorten_to_fit(launch, Chain::spare_bytes(builder));
   }
+  // Rows of padding are never posted, and a long wait is better spent in silence.
+  if (launch.op.queries.rows() <= kMaxUnpaddedRows && !launch.merges_apart)
+    posts.promise(builder.address(launch.op.out), kOutputPatience);
   launch.record(builder, has_rope ? Activations{} : builder.half_activations(launch.op.queries),
                 [&](const Grid& grid, const SplitParams& run) {
                   params.split = run;
-                  builder.launch(vector_attention_kernel(padded_sizes(launch.op.cache)), grid, params);
+                  builder.launch(vector_kernel(launch.op.cache, launch.tile_queries),
+                                 has_rope ? grid : spread_out(builder.gpu(), grid), params);
                 });
 }
 
@@ -266,19 +322,22 @@ std::vector<std::pair<KernelFamily, Kernels::Launcher>> families(const Gpu& gpu)
   const auto family = [&](std::string_view name, const std::vector<Parameter>& parameters, auto legal, auto estimate) {
     return KernelFamily{.op = Attention::kName,
                         .name = name,
-                        .version = 4,
+                        .version = 5,
                         .parameters = parameters,
                         .legal = std::bind_front(legal, std::cref(gpu)),
                         .estimate = std::bind_front(estimate, std::cref(gpu))};
   };
-  return {
-      {family("vector", {{"split", {1, 0}}, {"queries", {16, 32, 64, 128}}, {"stages", {1, 2, 3, 4, kMaxRingStages}}},
-              vector_legal, vector_estimate),
-       vector_record},
-      {family("latent", {{"split", {1, 0}}, {"queries", {16, 32, 64}}, {"stages", {1, 2, 3}}}, latent_legal,
-              latent_estimate),
-       latent_record},
-      {family("wgmma", {{"stages", {2, 3, kFlashMaxStages}}}, wgmma_legal, wgmma_estimate), wgmma_record}};
+  return {{family("vector",
+                  {{"split", {1, 0}},
+                   {"queries", {8, 16, 32, 64, 128}},
+                   {"stages", {1, 2, 3, 4, kMaxRingStages}},
+                   {"merge_launch", {0, 1}}},
+                  vector_legal, vector_estimate),
+           vector_record},
+          {family("latent", {{"split", {1, 0}}, {"queries", {16, 32, 64}}, {"stages", {1, 2, 3}}}, latent_legal,
+                  latent_estimate),
+           latent_record},
+          {family("wgmma", {{"stages", {2, 3, kFlashMaxStages}}}, wgmma_legal, wgmma_estimate), wgmma_record}};
 }
 
 }  // namespace

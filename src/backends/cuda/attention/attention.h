@@ -5,8 +5,6 @@
 
 namespace temper::cuda {
 
-constexpr int64_t kMaxGridZ = 65535;
-
 // The cost models' best time for prompt rows, in microseconds.
 double prompt_estimate(const Gpu& gpu, const Attention& attention);
 

@@ -14,6 +14,12 @@ int stage_bytes(const KvCache& cache) {
          (cache.is_latent() ? 0 : cache_type(cache.values.dtype).slab_bytes(padded.value));
 }
 
+DType kernel_type(const KvCache& cache) {
+  const HeadSizes padded = padded_sizes(cache);
+  if (cache.is_latent() || cache.keys.dtype != cache.values.dtype || padded.key != padded.value) return kAnyCacheType;
+  return for_kernel_type(cache.keys.dtype, [](auto type) { return type(); });
+}
+
 Slabs slabs_of(Builder& builder, const Value& keys_or_values) {
   const DType dtype = keys_or_values.dtype;
   const int64_t size = keys_or_values.columns();

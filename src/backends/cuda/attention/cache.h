@@ -9,6 +9,7 @@ namespace temper::cuda {
 static_assert(kSlabPositions == kPageTokens);
 
 HeadSizes padded_sizes(const KvCache& cache);  // Of a latent cache, its own.
+DType kernel_type(const KvCache& cache);       // What for_kernel_type() takes.
 // Of one page in shared memory, where heads have their padded sizes.
 int stage_bytes(const KvCache& cache);
 

@@ -33,6 +33,20 @@ auto for_sizes(HeadSizes padded, Pick pick) {
   return pick(integral_constant<int, 256>{}, integral_constant<int, 256>{});
 }
 
+// The usual caches, whose keys and values are alike in type and padded size, have kernels of their own: code that runs
+// once in a launch costs by its length. One more kernel takes any cache.
+constexpr DType kAnyCacheType = DType::F32;
+
+// Returns pick(type), with that as a constant.
+template <class Pick>
+auto for_kernel_type(DType type, Pick pick) {
+  using std::integral_constant;
+  if (type == DType::F16) return pick(integral_constant<DType, DType::F16>{});
+  if (type == DType::Q8_0) return pick(integral_constant<DType, DType::Q8_0>{});
+  if (type == DType::Q4_0) return pick(integral_constant<DType, DType::Q4_0>{});
+  return pick(integral_constant<DType, kAnyCacheType>{});
+}
+
 constexpr int kRopeWarps = 8;
 
 // Grid: rows, by any number of blocks that share a row's heads.
@@ -56,7 +70,7 @@ struct RopeStoreParams {
   bool adjacent_pairs;
 };
 
-Kernel<RopeStoreParams> rope_store_kernel(HeadSizes padded);
+Kernel<RopeStoreParams> rope_store_kernel(DType kernel_type, HeadSizes padded);
 
 // ops/attention.h's SequenceSpan, as one load.
 struct alignas(16) Sequence {
@@ -85,6 +99,7 @@ struct AttentionParams {
   float log2_scale;  // Then it is multiplied by this, into the exponent of 2.
   float mask_scale;  // Brings the mask to the units that a score has between those two steps.
   int stages;
+  bool is_causal;
 };
 
 // A row's keys are cut into splits at fixed pages, whatever else is in the step. Splits lengthen with depth, so that a
@@ -156,18 +171,32 @@ struct SplitParams {
 
 constexpr int kVectorMaxWarps = 8;
 
+// Shared memory: the tiles of queries, a new key and value, the ring.
+constexpr int vector_ring_offset(int queries, int key_size) { return (queries + 2) * key_size * 2; }
+
 struct VectorParams {
   SplitParams split;
   int key_warps;  // 4 or 1: the warps that share a tile of queries, and divide each page.
-  // If it has heads, each sequence has one row, for which the kernel does this first.
+  // If it has heads, each sequence has one row, for which the kernel does this first. Its inputs are f16, in aligned
+  // vectors.
   RopeStoreParams rope;
-  bool cache_is_settled;  // Nothing else in the plan writes the cache.
+  Patience patience;      // For those.
+  bool cache_is_settled;  // Nothing earlier in the plan touches the cache.
 };
 
 // The floats that a warp hands on for one query: its values, its statistics, and padding against bank conflicts.
-constexpr int vector_result_floats(int value_size) { return value_size + 8; }
+constexpr int vector_result_floats(int value_size) { return value_size + 4; }
 
-Kernel<VectorParams> vector_attention_kernel(HeadSizes padded);
+// Four warps with 128 fit beside a chain. With 96 there is room for a fifth block, which helps where decoding sets the
+// pace.
+constexpr __host__ __device__ int vector_registers(DType type, int value_size, int tile_queries) {
+  if (value_size * tile_queries > 2048) return 255;
+  return value_size * tile_queries > 1024 || type == DType::F16 ? 128 : 96;
+}
+
+// For tiles of 8 or 16 queries; with kAnyCacheType, of 16.
+template <DType kType>
+Kernel<VectorParams> vector_attention_kernel(HeadSizes padded, int tile_queries);
 
 constexpr int kMergeThreads = 256;
 

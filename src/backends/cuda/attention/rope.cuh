@@ -6,14 +6,27 @@
 #include "backends/cuda/attention/params.h"
 #include "backends/cuda/attention/slab.cuh"
 #include "backends/cuda/device/activations.cuh"
+#include "backends/cuda/device/math.cuh"
 
 namespace temper::cuda {
 
-TEMPER_DEVICE_INLINE void prefetch_to_l1(const void* address) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory");
+enum class HeadKind { Query, Key, Value };
+
+TEMPER_DEVICE_INLINE const Slabs& slabs_for(const RopeStoreParams& p, HeadKind kind) {
+  return kind == HeadKind::Value ? p.value_slabs : p.key_slabs;
 }
 
-enum class HeadKind { Query, Key, Value };
+// Where a head is before it is turned.
+struct HeadSource {
+  TEMPER_DEVICE_INLINE HeadSource(const RopeStoreParams& p, HeadKind kind, int head)
+      : matrix(kind == HeadKind::Query ? p.queries
+               : kind == HeadKind::Key ? p.keys
+                                       : p.values),
+        column(head * (kind == HeadKind::Query ? p.query_stride : slabs_for(p, kind).head_size)) {}
+
+  const Activations& matrix;
+  int column;
+};
 
 template <int kSize>
 class RowRope {
@@ -22,13 +35,9 @@ class RowRope {
 
   // The whole block makes it, by way of room for kSize / 2 `turns` in shared memory. No operator writes positions or
   // gains, so this may come before wait_for_inputs().
-  TEMPER_DEVICE_INLINE RowRope(const RopeStoreParams& p, int row, float2* turns) : p_(p), row_(row) {
-    if (threadIdx.x < p.pairs) {
-      float sine;
-      float cosine;
-      sincosf(static_cast<float>(p.positions[row]) * p.frequencies[threadIdx.x], &sine, &cosine);
-      turns[threadIdx.x] = {cosine * p.magnitude, sine * p.magnitude};
-    }
+  TEMPER_DEVICE_INLINE RowRope(const RopeStoreParams& p, int row, float2* turns)
+      : p_(p), per_element_(1 / static_cast<float>(p.key_slabs.head_size)) {
+    if (threadIdx.x < p.pairs) turns[threadIdx.x] = turn_at(p.positions[row], p.frequencies[threadIdx.x], p.magnitude);
     __syncthreads();
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
@@ -38,6 +47,7 @@ class RowRope {
       const int partner = partners_[block] = is_first ? i + distance : i - distance;
       const float2 turn = distance == 0 ? float2{1, 0} : turns[p.adjacent_pairs ? i / 2 : min(i, partner)];
       const auto with_gain = [&](const float* gain) {
+        if (i != kBlockElements * block + lane_index()) return float2{};
         return float2{turn.x * (gain == nullptr ? 1 : gain[i]),
                       (is_first ? -turn.y : turn.y) * (gain == nullptr ? 1 : gain[partner])};
       };
@@ -46,77 +56,68 @@ class RowRope {
     }
   }
 
-  // Starts a head on its way, so that several need not wait for memory one after another.
-  TEMPER_DEVICE_INLINE void prefetch(HeadKind kind, int head) const {
-    const Activations& from = source(kind);
-    const int column = start(kind, head) + min(lane_index() * (kSize / kWarpLanes), slabs(kind).head_size - 1);
-    from.is_half ? prefetch_to_l1(element<half>(from, row_, column))
-                 : prefetch_to_l1(element<float>(from, row_, column));
-  }
-
-  // Normalised and turned, unless it is a value. Zeros follow the head's end.
-  TEMPER_DEVICE_INLINE void load_head(HeadKind kind, int head, float (&elements)[kBlocks]) const {
-    const int size = slabs(kind).head_size;
+  // A lane's elements of a head, and their partners.
+  struct Head {
+    float elements[kBlocks];
     float partners[kBlocks];
-    const auto load_from = [&](const auto* own) {
-#pragma unroll
-      for (int block = 0; block < kBlocks; ++block) {
-        const int i = kBlockElements * block + lane_index();
-        elements[block] = i < size ? static_cast<float>(own[i]) : 0;
-        partners[block] = i < size && kind != HeadKind::Value ? static_cast<float>(own[partners_[block]]) : 0;
-      }
-    };
-    const Activations& from = source(kind);
-    from.is_half ? load_from(element<half>(from, row_, start(kind, head)))
-                 : load_from(element<float>(from, row_, start(kind, head)));
-    if (kind == HeadKind::Value) return;
+  };
 
-    float scale = 1;
-    if ((kind == HeadKind::Query ? p_.query_gain : p_.key_gain) != nullptr) {
-      float squares = 0;
-#pragma unroll
-      for (const float value : elements) squares = fmaf(value, value, squares);
-      scale = rsqrtf(__fdividef(warp_reduce(squares, Sum{}), static_cast<float>(size)) + p_.epsilon);
-    }
+  // element_at() gives zeros past the head's end.
+  template <class ElementAt>
+  TEMPER_DEVICE_INLINE Head load_head(HeadKind kind, ElementAt element_at) const {
+    Head head;
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
-      const float2 mix = kind == HeadKind::Query ? query_mix_[block] : key_mix_[block];
-      elements[block] = scale * fmaf(elements[block], mix.x, partners[block] * mix.y);
+      head.elements[block] = element_at(kBlockElements * block + lane_index());
+      head.partners[block] = kind == HeadKind::Value ? 0 : static_cast<float>(element_at(partners_[block]));
+    }
+    return head;
+  }
+
+  // Normalises and turns their elements, unless they are values. Several heads' sums wait for their shuffles together.
+  template <int kCount>
+  TEMPER_DEVICE_INLINE void turn(HeadKind kind, Head (&heads)[kCount]) const {
+    if (kind == HeadKind::Value) return;
+    float scales[kCount];
+#pragma unroll
+    for (float& scale : scales) scale = 1;
+    if ((kind == HeadKind::Query ? p_.query_gain : p_.key_gain) != nullptr) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        float squares = 0;
+#pragma unroll
+        for (const float value : heads[i].elements) squares = fmaf(value, value, squares);
+        scales[i] = rsqrtf(fmaf(warp_reduce(squares, Sum{}), per_element_, p_.epsilon));
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+#pragma unroll
+      for (int block = 0; block < kBlocks; ++block) {
+        const float2 mix = kind == HeadKind::Query ? query_mix_[block] : key_mix_[block];
+        float& element = heads[i].elements[block];
+        element = scales[i] * fmaf(element, mix.x, heads[i].partners[block] * mix.y);
+      }
     }
   }
 
   // Stores a key or a value in the cache, and also in `staged`, unless that is null: its slab in shared memory.
+  template <DType kType>
   TEMPER_DEVICE_INLINE void store_head(HeadKind kind, int head, int slot, const float (&elements)[kBlocks],
                                        std::byte* staged = nullptr, int staged_size = 0) const {
-    const Slabs& cache = slabs(kind);
+    const Slabs& cache = slabs_for(p_, kind);
     std::byte* slab = cache.at(slot / kSlabPositions, head);
-    const auto store_as = [&](DType dtype) {
 #pragma unroll
-      for (int block = 0; block < kBlocks; ++block) {
-        const EncodedBlock encoded(dtype, elements[block]);
-        encoded.store(slab, cache.head_size, slot % kSlabPositions, block);
-        if (staged != nullptr) encoded.store(staged, staged_size, slot % kSlabPositions, block);
-      }
-    };
-    // This runs once in a launch, from a cold instruction cache, so the usual type gets a short path of its own.
-    cache.dtype == DType::F16 ? store_as(DType::F16) : store_as(cache.dtype);
+    for (int block = 0; block < kBlocks; ++block) {
+      const EncodedBlock encoded(kType == kAnyCacheType ? cache.dtype : kType, elements[block]);
+      encoded.store(slab, cache.head_size, slot % kSlabPositions, block);
+      if (staged != nullptr) encoded.store(staged, staged_size, slot % kSlabPositions, block);
+    }
   }
 
  private:
-  TEMPER_DEVICE_INLINE const Activations& source(HeadKind kind) const {
-    return kind == HeadKind::Query ? p_.queries : kind == HeadKind::Key ? p_.keys : p_.values;
-  }
-
-  TEMPER_DEVICE_INLINE const Slabs& slabs(HeadKind kind) const {
-    return kind == HeadKind::Value ? p_.value_slabs : p_.key_slabs;
-  }
-
-  TEMPER_DEVICE_INLINE int start(HeadKind kind, int head) const {
-    return head * (kind == HeadKind::Query ? p_.query_stride : slabs(kind).head_size);
-  }
-
   const RopeStoreParams& p_;
-  int row_;
+  float per_element_;
   // An element becomes mix.x times itself, plus mix.y times its partner.
   int partners_[kBlocks];
   float2 query_mix_[kBlocks];

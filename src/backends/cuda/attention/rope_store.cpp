@@ -24,7 +24,7 @@ double estimate(const Gpu& gpu, const Op& op, const Config& config) {
 
 void record(Builder& builder, const Op& op, const Config& config) {
   const auto& rope = op.as<RopeStore>();
-  builder.launch(rope_store_kernel(padded_sizes(rope.cache)),
+  builder.launch(rope_store_kernel(kernel_type(rope.cache), padded_sizes(rope.cache)),
                  {blocks(rope.queries.rows(), row_blocks(rope, config)), kRopeWarps * kWarpLanes},
                  rope_store_params(builder, rope));
 }
@@ -51,7 +51,7 @@ RopeStoreParams rope_store_params(Builder& builder, const RopeStore& rope) {
           .adjacent_pairs = rope.rope.pairing == RopePairing::Adjacent};
 }
 
-bool is_folded_rope(const Plan& plan, const Op& op) {
+bool can_fold_rope(const Plan& plan, const Op& op) {
   if (!op.is_decode() || !op.is<RopeStore>() || &op == &plan.ops().back() || !(&op)[1].is<Attention>()) return false;
   const auto& rope = op.as<RopeStore>();
   const auto& attention = (&op)[1].as<Attention>();
@@ -59,20 +59,23 @@ bool is_folded_rope(const Plan& plan, const Op& op) {
          attention.cache.values.tensor == rope.cache.values.tensor && only_feeds(plan, op, rope.out, attention.queries);
 }
 
-bool is_first_writer(const Plan& plan, const Op& op) {
+bool is_first_user(const Plan& plan, const Op& op) {
   const KvCache& cache = op.as<RopeStore>().cache;
   const auto is_cache = [&](const Value& value) {
+    if (!value) return false;
     const std::shared_ptr<Buffer>& buffer = plan.tensor(value).buffer;
     return buffer == plan.tensor(cache.keys).buffer || buffer == plan.tensor(cache.values).buffer;
   };
-  return std::none_of(plan.ops().data(), &op,
-                      [&](const Op& earlier) { return std::ranges::any_of(earlier.operands().writes, is_cache); });
+  return std::none_of(plan.ops().data(), &op, [&](const Op& earlier) {
+    const Operands operands = earlier.operands();
+    return std::ranges::any_of(operands.writes, is_cache) || std::ranges::any_of(operands.reads, is_cache);
+  });
 }
 
 void add_rope_store(Kernels& kernels, const Gpu& gpu) {
   kernels.add({.op = RopeStore::kName,
                .name = "warp",
-               .version = 2,
+               .version = 3,
                .parameters = {{"heads", {1, 2, 3, 6}}},
                .estimate = std::bind_front(estimate, std::cref(gpu))},
               record);

@@ -5,7 +5,7 @@
 namespace temper::cuda {
 namespace {
 
-template <int kSize>
+template <DType kType, int kSize>
 __global__ void __launch_bounds__(kRopeWarps* kWarpLanes) rope_store(const __grid_constant__ RopeStoreParams p) {
   __shared__ float2 turns[kSize / 2];
   let_next_kernel_start();
@@ -22,24 +22,33 @@ __global__ void __launch_bounds__(kRopeWarps* kWarpLanes) rope_store(const __gri
                           : task < p.heads + kv_heads ? HeadKind::Key
                                                       : HeadKind::Value;
     const int head = task - (kind == HeadKind::Query ? 0 : p.heads) - (kind == HeadKind::Value ? kv_heads : 0);
-    float elements[kSize / kBlockElements];
-    rope.load_head(kind, head, elements);
+    const HeadSource source(p, kind, head);
+    const auto load_as = [&](const auto* own) {
+      return rope.load_head(kind,
+                            [&](int i) { return i < slabs_for(p, kind).head_size ? static_cast<float>(own[i]) : 0; });
+    };
+    typename RowRope<kSize>::Head loaded[] = {source.matrix.is_half
+                                                  ? load_as(element<half>(source.matrix, row, source.column))
+                                                  : load_as(element<float>(source.matrix, row, source.column))};
+    rope.turn(kind, loaded);
     if (kind != HeadKind::Query) {
-      rope.store_head(kind, head, slot, elements);
+      rope.template store_head<kType>(kind, head, slot, loaded[0].elements);
       continue;
     }
 #pragma unroll
     for (int block = 0; block < kSize / kBlockElements; ++block) {
       const int i = kBlockElements * block + lane_index();
-      if (i < size) store(p.out, row, head * size + i, elements[block]);
+      if (i < size) store(p.out, row, head * size + i, loaded[0].elements[block]);
     }
   }
 }
 
 }  // namespace
 
-Kernel<RopeStoreParams> rope_store_kernel(HeadSizes padded) {
-  return for_sizes(padded, [](auto key, auto /*value*/) { return &rope_store<key()>; });
+Kernel<RopeStoreParams> rope_store_kernel(DType kernel_type, HeadSizes padded) {
+  return for_kernel_type(kernel_type, [&](auto type) {
+    return for_sizes(padded, [](auto key, auto /*value*/) { return &rope_store<decltype(type)::value, key()>; });
+  });
 }
 
 }  // namespace temper::cuda

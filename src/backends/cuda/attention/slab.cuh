@@ -38,13 +38,13 @@ class EncodedBlock {
       return;
     }
     const int lane = lane_index();
-    const float high = warp_reduce(value, Max{});
-    const float low = -warp_reduce(-value, Max{});
     const auto top_code = static_cast<float>((1 << type_.bits) - 1);
-    offset_ = type_.has_offset ? low : 0;
-    scale_ = (high - low) / top_code;
-    if (!type_.has_offset) {
-      const float magnitude = fmaxf(high, -low);
+    if (type_.has_offset) {
+      offset_ = -warp_reduce(-value, Max{});
+      scale_ = (warp_reduce(value, Max{}) - offset_) / top_code;
+    } else {
+      // Floats that are not negative are in the order of their bits.
+      const float magnitude = __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(fmaxf(fabsf(value), 0))));
       const float peak = __shfl_sync(kAllLanes, value, __ffs(__ballot_sync(kAllLanes, fabsf(value) == magnitude)) - 1);
       scale_ = type_.bits == 8 ? magnitude / 127 : peak / static_cast<float>(-type_.zero);
     }
@@ -56,7 +56,8 @@ class EncodedBlock {
     fields_ = (code & ((1U << type_.field_bits()) - 1)) << lane / 8 * type_.field_bits() % 16;
     fields_ |= shuffle_xor(fields_, 8);
     if (type_.field_bits() == 4) fields_ |= shuffle_xor(fields_, 16);
-    fifths_ = __reduce_or_sync(kAllLanes, (code >> 4 & 1) << (lane % 2 * 16 + lane / 8 * 4 + lane % 8 / 2));
+    if (type_.bits == 5)
+      fifths_ = __reduce_or_sync(kAllLanes, (code >> 4 & 1) << (lane % 2 * 16 + lane / 8 * 4 + lane % 8 / 2));
   }
 
   // Into a slab whose heads have `size` elements.
@@ -80,6 +81,8 @@ class EncodedBlock {
   float scale_ = 0;
   float offset_ = 0;
 };
+
+constexpr int kStepKeys = 16;
 
 // 16 positions by 64 elements, as tensor cores take them: pairs[h][j] is for positions 8h to 8h + 7 and elements 8j to
 // 8j + 7. In keys a pair is two elements, and in values two positions.

@@ -1,11 +1,11 @@
 #pragma once
 
-// What the attention kernels share: a warp's tile of 16 queries, and the online softmax over their scores.
+// What the attention kernels share: a KV head's queries, and the steps of an online softmax over their scores.
 
 #include "backends/cuda/attention/params.h"
-#include "backends/cuda/device/activations.cuh"
 #include "backends/cuda/device/async_copy.cuh"
 #include "backends/cuda/device/mma.cuh"
+#include "backends/cuda/device/post.cuh"
 #include "backends/cuda/device/reduce.cuh"
 
 namespace temper::cuda {
@@ -32,6 +32,14 @@ TEMPER_DEVICE_INLINE float follow(float& pivot, float largest) {
   return factor;
 }
 
+// Over the lanes that hold the same columns of a product.
+template <class Combine>
+TEMPER_DEVICE_INLINE float column_reduce(float value, Combine combine) {
+#pragma unroll
+  for (int distance = 4; distance < kWarpLanes; distance *= 2) value = combine(value, shuffle_xor(value, distance));
+  return value;
+}
+
 // The queries of one KV head in one sequence.
 struct QuerySet {
   TEMPER_DEVICE_INLINE QuerySet(const AttentionParams& p, int sequence_index, int head)
@@ -39,7 +47,7 @@ struct QuerySet {
         kv_head(head),
         group(p.group),
         count(sequence.row_count * p.group),
-        is_causal(p.mask == nullptr) {}
+        is_causal(p.is_causal) {}
 
   // An index past the end stands for the last query: its work is done twice and stored once.
   TEMPER_DEVICE_INLINE int step(int query) const { return min(query, count - 1) / group; }
@@ -89,11 +97,11 @@ TEMPER_DEVICE_INLINE void stage_queries(QueryPlanes<kQueries, kSize>* tiles, con
 template <int kScores, class KeyOf, class QueryOf, class PositionOf>
 TEMPER_DEVICE_INLINE void prepare_scores(float (&scores)[kScores], const AttentionParams& p, const QuerySet& set,
                                          bool near_edge, KeyOf key_of, QueryOf query_of, PositionOf position_of) {
-  if (p.cap_scale != 0) {
+  if (p.cap_scale != 0) [[unlikely]] {
 #pragma unroll
     for (int i = 0; i < kScores; ++i) scores[i] = 1 - __fdividef(2, 1 + __expf(2 * p.cap_scale * scores[i]));
   }
-  if (p.mask != nullptr) {
+  if (p.mask != nullptr) [[unlikely]] {
 #pragma unroll
     for (int i = 0; i < kScores; ++i) {
       const float* row = p.mask + set.row(query_of(i)) * p.mask_stride;
@@ -109,74 +117,9 @@ TEMPER_DEVICE_INLINE void prepare_scores(float (&scores)[kScores], const Attenti
   }
 }
 
-// The running softmax of a lane's two queries, g and g + 8 of its warp's tile. Keys that are all masked change nothing
-// in it by one bit, which is why a row does not depend on the later rows of its step.
-class OnlineSoftmax {
- public:
-  TEMPER_DEVICE_INLINE OnlineSoftmax(const QuerySet& set, int first_query)
-      : set_(set),
-        own_query_(first_query + quad_index()),
-        positions_{set.position(own_query_), set.position(own_query_ + 8)},
-        earliest_(set.position(first_query)),
-        latest_(set.position(first_query + kQueryTile - 1)) {}
-
-  // Turns the scores of the keys from `first_key` into weights, and rescales the values gathered so far to match.
-  template <int kScores, int kValues>
-  TEMPER_DEVICE_INLINE void absorb(const AttentionParams& p, int first_key, float (&scores)[kScores],
-                                   FragmentA (&weights)[kScores / 8], float (&values)[kValues]) {
-    prepare_scores(
-        scores, p, set_, first_key + 2 * kScores - 1 > earliest_ || latest_ - first_key >= p.window,
-        [&](int i) { return first_key + 2 * quad_lane() + (i / 4 * 8 + i % 2); },
-        [&](int i) { return own_query_ + i / 2 % 2 * 8; }, [&](int i) { return positions_[i / 2 % 2]; });
-
-    float largest[2];  // Of this lane's exponents.
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      largest[r] = fmaxf(scores[2 * r], scores[2 * r + 1]);
-#pragma unroll
-      for (int i = 4 + 2 * r; i < kScores; i += 4) largest[r] = fmaxf(largest[r], fmaxf(scores[i], scores[i + 1]));
-      largest[r] *= p.log2_scale;
-    }
-    if (__any_sync(kAllLanes, outgrows(largest[0], pivots_[0]) || outgrows(largest[1], pivots_[1]))) {
-#pragma unroll
-      for (int r = 0; r < 2; ++r) {
-        const float factor = follow(pivots_[r], warp_reduce<4>(largest[r], Max{}));
-        sums_[r] *= factor;
-#pragma unroll
-        for (int i = 0; i < kValues / 2; ++i) values[i / 2 * 4 + 2 * r + i % 2] *= factor;
-      }
-    }
-
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const float pivot = finite_pivot(pivots_[r]);
-#pragma unroll
-      for (int i = 2 * r; i < kScores; i += 4) {
-        const float first = power_of_two(fmaf(scores[i], p.log2_scale, -pivot));
-        const float second = power_of_two(fmaf(scores[i + 1], p.log2_scale, -pivot));
-        sums_[r] += first + second;
-        weights[i / 8].pairs[i % 8 / 2] = as_bits(__floats2half2_rn(first, second));
-      }
-    }
-  }
-
-  // The pivot, and the sum of the weights.
-  TEMPER_DEVICE_INLINE float2 stats(int r) const { return {pivots_[r], warp_reduce<4>(sums_[r], Sum{})}; }
-  TEMPER_DEVICE_INLINE int latest() const { return latest_; }
-
- private:
-  const QuerySet& set_;
-  int own_query_;
-  int positions_[2];
-  int earliest_;
-  int latest_;
-  float pivots_[2] = {-kInfinity, -kInfinity};
-  float sums_[2] = {};  // This lane's share.
-};
-
 // Turns some of a query's gathered values into its result, and stores them. They are float2 or float4, `step` columns
 // apart. Those past the head's end are dropped.
-template <class Vector, int kCount>
+template <bool kPosts = true, class Vector, int kCount>
 TEMPER_DEVICE_INLINE void store_result(const AttentionParams& p, const QuerySet& set, int query, float2 stats,
                                        int column, int step, const Vector (&gathered)[kCount]) {
   constexpr float kLog2E = 1.4426950408889634F;
@@ -207,7 +150,8 @@ TEMPER_DEVICE_INLINE void store_result(const AttentionParams& p, const QuerySet&
     for (int i = 0; i < kCount; ++i) {
       Vector result;
       memcpy(&result, values + i * kWidth, sizeof(Vector));
-      if (column + i * step < size) store(own, 0, i * step, result);
+      if (column + i * step >= size) continue;
+      kPosts ? post(own, 0, i * step, result) : store(own, 0, i * step, result);
     }
   };
   const int start = head * size + column;

@@ -3,6 +3,7 @@
 // What the kernels that split the keys share: which pages a block walks, how they come to it, and where its results go.
 
 #include "backends/cuda/attention/merge.cuh"
+#include "backends/cuda/device/crew.cuh"
 
 namespace temper::cuda {
 
@@ -55,7 +56,7 @@ struct Walk {
     }
 
     if (kPieces > 1 || !merges_here || split_count == 1) return;
-    if (!is_last_to_arrive(params.arrivals + blockIdx.z * gridDim.x + blockIdx.x, split_count)) return;
+    if (!whole_block().is_last_to_arrive(params.arrivals + blockIdx.z * gridDim.x + blockIdx.x, split_count)) return;
 #pragma unroll 1
     for (int query = own_first; query < query_count; query += step) {
       const Piece piece(params, set, first_query + query, column);

@@ -9,9 +9,9 @@
 // A producer warpgroup fills the stages with f16 slabs. A full f16 page is one bulk copy. It decodes any other type
 // in place, and the sequence's last page too, whose unwritten cells must arrive as zeros.
 
-#include "backends/cuda/attention/products.cuh"
+#include "backends/cuda/attention/row_softmax.cuh"
 #include "backends/cuda/attention/slab.cuh"
-#include "backends/cuda/attention/softmax.cuh"
+#include "backends/cuda/device/wgmma.cuh"
 
 namespace temper::cuda {
 namespace {
@@ -104,7 +104,7 @@ class FlashBlock {
     const int own_query = first_query_ + warp * kQueryTile;
     FragmentA queries[kKeySize / 16];
     if constexpr (kHoldsQueries) load_queries(queries, own_query);
-    OnlineSoftmax softmax(set_, own_query);
+    RowSoftmax softmax(set_, own_query);
     float values[kValueSize / 2] = {};
     float scores[kPages * kSlabPositions / 2];
     FragmentA weights[kPages * kSlabPositions / 16];
@@ -120,8 +120,8 @@ class FlashBlock {
             wgmma<kSlabPositions>(&scores[32 * page], queries[step], own_keys, step > 0);
           } else {
             const auto tile = SharedMatrix::of_core_matrices(query_tiles() + warp / 4, kPlaneBytes, 128);
-            narrow_wgmma<kSlabPositions, Contiguous::AlongK>(&scores[32 * page], tile.advanced(2 * step * kPlaneBytes),
-                                                             own_keys, step > 0);
+            wgmma<kSlabPositions, Contiguous::AlongK>(&scores[32 * page], tile.advanced(2 * step * kPlaneBytes),
+                                                      own_keys, step > 0);
           }
         }
       }
@@ -173,7 +173,7 @@ class FlashBlock {
 #pragma unroll
       for (int i = 0; i < kValueSize / 8; ++i) gathered[i] = {values[4 * i + 2 * r], values[4 * i + 2 * r + 1]};
       const float2 stats = softmax.stats(r);
-      if (query < set_.count) store_result(p_, set_, query, stats, 2 * quad_lane(), 8, gathered);
+      if (query < set_.count) store_result<false>(p_, set_, query, stats, 2 * quad_lane(), 8, gathered);
     }
   }
 

@@ -9,8 +9,6 @@
 namespace temper::cuda {
 namespace {
 
-constexpr int64_t kMaxSequences = 65535;  // Of a grid's second or third dimension.
-
 bool is_first_to_use_states(const Plan& plan, const Op& op) {
   const int32_t states = op.as<DeltaNet>().states.tensor;
   return &op == &*std::ranges::find_if(plan.ops(), [&](const Op& other) {
@@ -38,7 +36,7 @@ int64_t heads_of_all(const DeltaNet& net) { return net.sequences.rows() * net.sh
 
 bool recurrent_is_legal(const Op& op, const Config& /*config*/) {
   const auto& net = op.as<DeltaNet>();
-  return net.max_sequence_rows <= kLogRows && net.sequences.rows() <= kMaxSequences;
+  return net.max_sequence_rows <= kLogRows && net.sequences.rows() <= kMaxGridYZ;
 }
 
 double estimate_recurrent(const Gpu& gpu, const Op& op, const Config& /*config*/) {
@@ -55,7 +53,7 @@ void record_recurrent(Builder& builder, const Op& op, const Config& /*config*/) 
 
 bool chunked_is_legal(const Op& op, const Config& /*config*/) {
   const auto& net = op.as<DeltaNet>();
-  return !op.is_decode() && !net.logged && net.sequences.rows() <= kMaxSequences;
+  return !op.is_decode() && !net.logged && net.sequences.rows() <= kMaxGridYZ;
 }
 
 int scan_slices(const DeltaNet& net, const Config& config) { return ceil_div(net.shape.value_dim, 16 * config[0]); }

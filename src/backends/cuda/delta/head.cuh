@@ -5,12 +5,10 @@
 #include "backends/cuda/delta/params.h"
 #include "backends/cuda/device/activations.cuh"
 #include "backends/cuda/device/floats.cuh"
+#include "backends/cuda/device/math.cuh"
 #include "backends/cuda/device/reduce.cuh"
 
 namespace temper::cuda {
-
-TEMPER_DEVICE_INLINE float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
-TEMPER_DEVICE_INLINE float silu(float x) { return x * sigmoid(x); }
 
 // Every kernel applies an update with this, so that a state's bits do not depend on which of them replays its log.
 TEMPER_DEVICE_INLINE float updated(float cell, float decay, float key, float correction) {

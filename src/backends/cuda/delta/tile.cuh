@@ -66,12 +66,7 @@ TEMPER_DEVICE_INLINE FragmentA fetch_tile(const HeadRows& rows, int row_tile, in
 }
 
 TEMPER_DEVICE_INLINE FragmentA transposed(const FragmentA& tile) {
-  FragmentA result;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result.pairs[i / 2 + i % 2 * 2]) : "r"(tile.pairs[i]));
-  }
-  return result;
+  return {{transposed(tile.pairs[0]), transposed(tile.pairs[2]), transposed(tile.pairs[1]), transposed(tile.pairs[3])}};
 }
 
 TEMPER_DEVICE_INLINE FragmentA unpack(const PackedTile& tile) {

@@ -15,32 +15,19 @@ TEMPER_DEVICE_INLINE float load(const Activations& matrix, int64_t row, int colu
   return matrix.is_half ? __half2float(*element<half>(matrix, row, column)) : *element<float>(matrix, row, column);
 }
 
-TEMPER_DEVICE_INLINE void store(const Activations& matrix, int64_t row, int column, float value) {
-  if (matrix.is_half) {
-    *element<half>(matrix, row, column) = to_half(value);
-  } else {
-    *element<float>(matrix, row, column) = value;
-  }
-}
-
-// The vector forms need an address that is aligned to the vector.
-TEMPER_DEVICE_INLINE void store(const Activations& matrix, int64_t row, int column, float2 values) {
-  if (matrix.is_half) {
-    *reinterpret_cast<uint32_t*>(element<half>(matrix, row, column)) = pack_halves(values.x, values.y);
-  } else {
-    *reinterpret_cast<float2*>(element<float>(matrix, row, column)) = values;
-  }
-}
-
-TEMPER_DEVICE_INLINE uint2 pack_halves(float4 values) {
+TEMPER_DEVICE_INLINE half to_halves(float value) { return to_half(value); }
+TEMPER_DEVICE_INLINE uint32_t to_halves(float2 values) { return pack_halves(values.x, values.y); }
+TEMPER_DEVICE_INLINE uint2 to_halves(float4 values) {
   return {pack_halves(values.x, values.y), pack_halves(values.z, values.w)};
 }
 
-TEMPER_DEVICE_INLINE void store(const Activations& matrix, int64_t row, int column, float4 values) {
+// Of a float, float2 or float4, to an address that is aligned to it.
+template <class Vector>
+TEMPER_DEVICE_INLINE void store(const Activations& matrix, int64_t row, int column, Vector values) {
   if (matrix.is_half) {
-    *reinterpret_cast<uint2*>(element<half>(matrix, row, column)) = pack_halves(values);
+    *reinterpret_cast<decltype(to_halves(values))*>(element<half>(matrix, row, column)) = to_halves(values);
   } else {
-    *reinterpret_cast<float4*>(element<float>(matrix, row, column)) = values;
+    *reinterpret_cast<Vector*>(element<float>(matrix, row, column)) = values;
   }
 }
 

@@ -2,7 +2,7 @@
 
 // How blocks that run at the same time wait for one another, and how some of a block's warps meet.
 
-#include "backends/cuda/device/thread.cuh"
+#include "backends/cuda/device/reduce.cuh"
 
 namespace temper::cuda {
 
@@ -34,7 +34,16 @@ struct Crew {
     return result != 0;
   }
 
-  // As the function of that name for a whole block.
+  // By way of a float for each warp, which must not be used again before the crew's next meeting.
+  TEMPER_DEVICE_INLINE float sum(float value, float* of_warp) const {
+    value = warp_reduce(value, Sum{});
+    if (lane_index() == 0) of_warp[threadIdx.x / kWarpLanes] = value;
+    sync();
+    return warp_reduce(lane_index() < threads / kWarpLanes ? of_warp[lane_index()] : 0, Sum{});
+  }
+
+  // Counts this block in at `arrivals`, and tells the last of `blocks` to come that the others' writes are visible to
+  // loads that bypass L1. The counter is left at zero for the next launch.
   TEMPER_DEVICE_INLINE bool is_last_to_arrive(unsigned* arrivals, int blocks) const {
     sync();
     unsigned before = blocks;
@@ -46,5 +55,7 @@ struct Crew {
 
   int threads;
 };
+
+TEMPER_DEVICE_INLINE Crew<0> whole_block() { return {static_cast<int>(blockDim.x)}; }
 
 }  // namespace temper::cuda

@@ -17,7 +17,7 @@ TEMPER_DEVICE_INLINE T partial_warp_reduce(T value, int lanes, Combine combine) 
 
 // The threads that share a row: a part of a warp, or else the whole block. Their number is a power of two that the
 // launcher chooses, so that one kernel serves rows of any length.
-struct Group {
+struct RowGroup {
   int lanes;
 
   TEMPER_DEVICE_INLINE int lane() const { return static_cast<int>(threadIdx.x) & (lanes - 1); }

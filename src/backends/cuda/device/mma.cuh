@@ -42,4 +42,10 @@ TEMPER_DEVICE_INLINE void load_matrices(uint32_t (&pairs)[4], uint32_t row_addre
   }
 }
 
+// Of an 8 x 8 matrix of which each lane holds a pair.
+TEMPER_DEVICE_INLINE uint32_t transposed(uint32_t pair) {
+  asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
 }  // namespace temper::cuda

@@ -53,17 +53,4 @@ TEMPER_DEVICE_INLINE void leave_idle() {
   if (blockIdx.x + blockIdx.y + blockIdx.z == 0) wait_for_inputs();
 }
 
-// Counts this block in at `arrivals`, and tells the last of `blocks` to come that the others' writes are visible to
-// loads that bypass L1. The counter is left at zero for the next launch. Every thread of the block calls this.
-TEMPER_DEVICE_INLINE bool is_last_to_arrive(unsigned* arrivals, int blocks) {
-  __syncthreads();
-  bool last = false;
-  if (threadIdx.x == 0) {
-    unsigned before;
-    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(arrivals), "r"(blocks - 1) : "memory");
-    last = before == blocks - 1;
-  }
-  return __syncthreads_or(last) != 0;
-}
-
 }  // namespace temper::cuda

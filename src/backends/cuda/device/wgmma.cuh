@@ -3,6 +3,8 @@
 // Hopper's asynchronous tensor-core step: a warpgroup of four warps does sums[64 x N] += A[64 x 16] B[16 x N], with B
 // in shared memory. Each warp holds 16 rows of A and of the sums, laid out as in mma.cuh, 8 columns after 8.
 
+#include <type_traits>
+
 #include "backends/cuda/device/async_copy.cuh"
 #include "backends/cuda/device/mma.cuh"
 
@@ -12,7 +14,7 @@ namespace temper::cuda {
 
 constexpr int kWarpgroupThreads = 4 * kWarpLanes;
 
-// The descriptor of B, which is made of core matrices of 8 rows of 16 bytes.
+// The descriptor of an operand in shared memory, which is made of core matrices of 8 rows of 16 bytes.
 struct SharedMatrix {
   uint64_t bits;
 
@@ -68,50 +70,50 @@ TEMPER_DEVICE_INLINE void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
-#define TEMPER_FOUR_SUMS(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
-#define TEMPER_SIXTEEN_SUMS(i) \
-  TEMPER_FOUR_SUMS(i), TEMPER_FOUR_SUMS((i) + 4), TEMPER_FOUR_SUMS((i) + 8), TEMPER_FOUR_SUMS((i) + 12)
-#define TEMPER_WGMMA_INPUTS                                                                              \
-  "r"(a.pairs[0]), "r"(a.pairs[1]), "r"(a.pairs[2]), "r"(a.pairs[3]), "l"(b.bits), "r"(int{accumulate}), \
-      "n"(int{kOrder == Contiguous::AlongN})
+// clang-format off
+#define TEMPER_SUMS_8(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
+#define TEMPER_SUMS_16(i) TEMPER_SUMS_8(i), TEMPER_SUMS_8((i) + 4)
+#define TEMPER_SUMS_32(i) TEMPER_SUMS_16(i), TEMPER_SUMS_16((i) + 8)
+#define TEMPER_SUMS_64(i) TEMPER_SUMS_32(i), TEMPER_SUMS_32((i) + 16)
+#define TEMPER_SUMS_128(i) TEMPER_SUMS_64(i), TEMPER_SUMS_64((i) + 32)
+#define TEMPER_NAMES_8 "%0, %1, %2, %3"
+#define TEMPER_NAMES_16 TEMPER_NAMES_8 ", %4, %5, %6, %7"
+#define TEMPER_NAMES_32 TEMPER_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define TEMPER_NAMES_64 TEMPER_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define TEMPER_NAMES_128 TEMPER_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+                                         ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 
-template <int kColumns, Contiguous kOrder = Contiguous::AlongK>
-TEMPER_DEVICE_INLINE void wgmma(float* sums, const FragmentA& a, SharedMatrix b, bool accumulate = true) {
-  static_assert(kColumns == 32 || kColumns == 64 || kColumns == 128);
-  if constexpr (kColumns == 32) {
-    asm volatile(
-        "{ .reg .pred add; setp.ne.b32 add, %21, 0;\n"
-        "wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {"
-        "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, "
-        "{%16, %17, %18, %19}, %20, add, 1, 1, %22; }"
-        : TEMPER_SIXTEEN_SUMS(0)
-        : TEMPER_WGMMA_INPUTS);
-  } else if constexpr (kColumns == 64) {
-    asm volatile(
-        "{ .reg .pred add; setp.ne.b32 add, %37, 0;\n"
-        "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {"
-        "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-        "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
-        "{%32, %33, %34, %35}, %36, add, 1, 1, %38; }"
-        : TEMPER_SIXTEEN_SUMS(0), TEMPER_SIXTEEN_SUMS(16)
-        : TEMPER_WGMMA_INPUTS);
-  } else {
-    asm volatile(
-        "{ .reg .pred add; setp.ne.b32 add, %69, 0;\n"
-        "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
-        "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-        "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-        "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
-        "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
-        "{%64, %65, %66, %67}, %68, add, 1, 1, %70; }"
-        : TEMPER_SIXTEEN_SUMS(0), TEMPER_SIXTEEN_SUMS(16), TEMPER_SIXTEEN_SUMS(32), TEMPER_SIXTEEN_SUMS(48)
-        : TEMPER_WGMMA_INPUTS);
+// The arguments from `b_` on are the numbers of the operands that follow the sums.
+#define TEMPER_WGMMA_AS(type, n, b_, add_, order_, a0, a1, a2, a3)                                                      \
+  if constexpr (std::is_same_v<A, FragmentA>) {                                                                         \
+    asm volatile("{ .reg .pred add; setp.ne.b32 add, %" #add_ ", 0;\n"                                                  \
+                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" TEMPER_NAMES_##n "}, "            \
+                 "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}, %" #b_ ", add, 1, 1, %" #order_ "; }"                       \
+                 : TEMPER_SUMS_##n(0)                                                                                   \
+                 : "l"(b.bits), "r"(int{accumulate}), "n"(int{kOrder == Contiguous::AlongN}),                           \
+                   "r"(a.pairs[0]), "r"(a.pairs[1]), "r"(a.pairs[2]), "r"(a.pairs[3]));                                 \
+  } else {                                                                                                              \
+    asm volatile("{ .reg .pred add; setp.ne.b32 add, %" #add_ ", 0;\n"                                                  \
+                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" TEMPER_NAMES_##n "}, "            \
+                 "%" #a0 ", %" #b_ ", add, 1, 1, %" #order_ ", %" #order_ "; }"                                         \
+                 : TEMPER_SUMS_##n(0)                                                                                   \
+                 : "l"(b.bits), "r"(int{accumulate}), "n"(int{kOrder == Contiguous::AlongN}), "l"(a.bits));             \
   }
-}
+#define TEMPER_WGMMA(n, ...)                                                                                            \
+  if constexpr (kColumns == (n) && std::is_same_v<T, half>) { TEMPER_WGMMA_AS("f16", n, __VA_ARGS__) }                  \
+  if constexpr (kColumns == (n) && !std::is_same_v<T, half>) { TEMPER_WGMMA_AS("bf16", n, __VA_ARGS__) }
+// clang-format on
 
-#undef TEMPER_FOUR_SUMS
-#undef TEMPER_SIXTEEN_SUMS
-#undef TEMPER_WGMMA_INPUTS
+// A is a FragmentA, or a SharedMatrix whose core matrices' rows run along K if B's do. T is half or nv_bfloat16.
+template <int kColumns, Contiguous kOrder = Contiguous::AlongK, class T = half, class A>
+TEMPER_DEVICE_INLINE void wgmma(float* sums, const A& a, SharedMatrix b, bool accumulate = true) {
+  static_assert(kColumns >= 8 && kColumns <= 128 && (kColumns & (kColumns - 1)) == 0);
+  TEMPER_WGMMA(8, 4, 5, 6, 7, 8, 9, 10)
+  TEMPER_WGMMA(16, 8, 9, 10, 11, 12, 13, 14)
+  TEMPER_WGMMA(32, 16, 17, 18, 19, 20, 21, 22)
+  TEMPER_WGMMA(64, 32, 33, 34, 35, 36, 37, 38)
+  TEMPER_WGMMA(128, 64, 65, 66, 67, 68, 69, 70)
+}
 
 }  // namespace temper::cuda
 

@@ -3,6 +3,8 @@
 // A warp applies the routing rule to one row, in shared memory. A lane owns every 32nd run of four experts. The code is
 // short because it runs once on a multiprocessor, and fetching it takes longer than running it.
 
+#include "backends/cuda/device/math.cuh"
+#include "backends/cuda/device/post.cuh"
 #include "backends/cuda/device/reduce.cuh"
 #include "backends/cuda/experts/route_params.h"
 
@@ -12,11 +14,8 @@ TEMPER_DEVICE_INLINE float add_products(float4 a, float4 b, float sum) {
   return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
 }
 
-// Keys as integers in the same order, which one instruction reduces across a warp. Every key is above 0.
-TEMPER_DEVICE_INLINE uint32_t ordered(float key) {
-  const uint32_t bits = __float_as_uint(fmaxf(key, -kInfinity));
-  return bits >> 31 != 0 ? ~bits : bits | 0x80000000U;
-}
+// Keys as integers, which one instruction reduces across a warp. NaN comes last, and every key is above 0.
+TEMPER_DEVICE_INLINE uint32_t rank_of(float key) { return ordered(fmaxf(key, -kInfinity)); }
 
 // A bit for each group that may be picked from. A lane ranks a group.
 TEMPER_DEVICE_INLINE uint32_t eligible_groups(const Picking& p, const float* keys) {
@@ -29,7 +28,7 @@ TEMPER_DEVICE_INLINE uint32_t eligible_groups(const Picking& p, const float* key
     second = fmaxf(second, fminf(best, key));
     best = fmaxf(best, key);
   }
-  const uint32_t rank = ordered(p.best_two ? best + second : best);
+  const uint32_t rank = rank_of(p.best_two ? best + second : best);
   int above = 0;
 #pragma unroll 1
   for (int group = 0; group < p.groups; ++group) {
@@ -96,7 +95,7 @@ TEMPER_DEVICE_INLINE Pick pick_experts(const Picking& p, float* shared, Load loa
   for_each_run(p, [&](int first) {
     const Run biased = run(keys, first);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) ranks[first + i] = first + i < p.experts ? ordered(biased.of[i]) : 0;
+    for (int i = 0; i < 4; ++i) ranks[first + i] = first + i < p.experts ? rank_of(biased.of[i]) : 0;
 #pragma unroll 1
     for (int i = first; eligible != ~0U && i < min(first + 4, p.experts); ++i) {
       if ((eligible >> i / (p.experts / p.groups) & 1) == 0) ranks[i] = 0;
@@ -126,8 +125,8 @@ TEMPER_DEVICE_INLINE Pick pick_experts(const Picking& p, float* shared, Load loa
 
 TEMPER_DEVICE_INLINE void store_pick(const Picking& p, int64_t row, const Pick& pick) {
   if (lane_index() >= p.used) return;
-  p.picks[row * p.used + lane_index()] = static_cast<int32_t>(pick.expert);
-  p.weights[row * p.used + lane_index()] = pick.weight;
+  post(p.picks + row * p.used + lane_index(), static_cast<int32_t>(pick.expert));
+  post(p.weights + row * p.used + lane_index(), pick.weight);
 }
 
 }  // namespace temper::cuda

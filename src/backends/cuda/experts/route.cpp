@@ -43,20 +43,21 @@ bool rows_legal(const Gpu& gpu, const Op& op, const Config& /*config*/) {
 void record_rows(Builder& builder, const Op& problem, const Config& /*config*/) {
   const auto& op = problem.as<Route>();
   const bool normalizes = &problem != builder.plan().ops().data() && is_routed_norm(builder.plan(), (&problem)[-1]);
-  const NormInput as_it_is{
-      .x = builder.address<float>(op.x), .row_stride = op.x.row_stride, .width = static_cast<int>(op.x.columns())};
+  const NormInput as_it_is{.x = builder.address<float>(op.x),
+                           .row_stride = op.x.row_stride,
+                           .width = static_cast<int>(op.x.columns()),
+                           .patience = builder.posts().patience(builder.address(op.x))};
   const auto experts = static_cast<int>(op.router.rows());
   const int rows_at_once = std::min(static_cast<int>(op.x.rows()), builder.gpu().multiprocessors);
   const int block_experts = round_up(ceil_div(experts, builder.gpu().multiprocessors / rows_at_once), kStreamTeams);
-  StreamJob job{
-      .kind = JobKind::Route,
-      .product = {.epilogue = {.out = builder.activations(op.x)}},
-      .norm = normalizes ? norm_input(builder, (&problem)[-1].as<Norm>()) : as_it_is,
-      .router = {.matrix = builder.address<float>(op.router),
-                 .mailboxes = reinterpret_cast<uint64_t*>(Chain::counters(builder, 2 * rows_at_once * experts)),
-                 .picking = picking_of(builder, op),
-                 .block_experts = block_experts},
-      .shares = ceil_div(experts, block_experts)};
+  StreamJob job{.kind = JobKind::Route,
+                .product = {.epilogue = {.out = builder.activations(op.x)}},
+                .norm = normalizes ? norm_input(builder, (&problem)[-1].as<Norm>()) : as_it_is,
+                .router = {.matrix = builder.address<float>(op.router),
+                           .logits = builder.new_posts<float>(op.x.rows() * experts),
+                           .picking = picking_of(builder, op),
+                           .block_experts = block_experts},
+                .shares = ceil_div(experts, block_experts)};
   job.by_shares = SmallDivisor::of(job.shares);
   for (; job.first_token < op.x.rows(); job.first_token += rows_at_once) {
     job.blocks = job.shares * std::min(rows_at_once, static_cast<int>(op.x.rows()) - job.first_token);
@@ -94,7 +95,7 @@ void add_route(Kernels& kernels, const Gpu& gpu) {
   // Each row reads the whole router, from L2.
   kernels.add({.op = Route::kName,
                .name = "rows",
-               .version = 2,
+               .version = 3,
                .legal = std::bind_front(rows_legal, std::cref(gpu)),
                .estimate = [&gpu](const Op& op, const Config&) { return 4 + 2 * op.cost().flops / gpu.bytes_per_us; }},
               record_rows);

@@ -2,9 +2,8 @@
 
 // The routing of decode rows, where the time is all latency: a job of linear/stream_kernel.cuh.
 //
-// A block owns some experts of one row, and its teams take them in turn. It posts each logit with a flag in the same
-// word, so that the row's last block can wait for the data itself: that is one trip to L2, where a fence and a counter
-// would be three.
+// A block owns some experts of one row, and its teams take them in turn. It posts the logits, and the row's last block
+// picks.
 
 #include "backends/cuda/device/activations.cuh"
 #include "backends/cuda/experts/picking.cuh"
@@ -12,8 +11,6 @@
 #include "backends/cuda/rows/norm.cuh"
 
 namespace temper::cuda {
-
-constexpr uint64_t kPosted = uint64_t{1} << 32;
 
 // A block's place in the job.
 struct RouterShare {
@@ -36,29 +33,16 @@ TEMPER_DEVICE_INLINE void prefetch_router(const StreamJob& job) {
   prefetch_bytes(job.router.matrix + int64_t{share.first_expert} * job.norm.width, 4 * share.experts * job.norm.width);
 }
 
-// Waits for the logits of four experts, and empties their mailboxes.
-TEMPER_DEVICE_INLINE float4 collect_logits(volatile uint64_t* mailboxes, int first, int experts) {
-  float logits[4];
-  for (uint64_t posted = 0; (posted & kPosted) == 0;) {
-    posted = kPosted;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const uint64_t letter = first + i < experts ? mailboxes[first + i] : kPosted | __float_as_uint(-kInfinity);
-      logits[i] = __uint_as_float(static_cast<uint32_t>(letter));
-      posted &= letter;
-    }
-  }
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if (first + i < experts) mailboxes[first + i] = 0;
-  }
+// Waits for the logits of four experts.
+TEMPER_DEVICE_INLINE float4 collect_logits(const float* posts, int first, int experts) {
+  float logits[4] = {-kInfinity, -kInfinity, -kInfinity, -kInfinity};
+  await<float>(logits, kEndlessPatience, [&](int i) { return first + i < experts ? posts + first + i : nullptr; });
   return {logits[0], logits[1], logits[2], logits[3]};
 }
 
 // All workers call this. A team has the start of its first line of the router in registers before it calls wait().
 template <class Wait>
-TEMPER_DEVICE_INLINE void post_logits(const StreamJob& job, const RouterShare& share, volatile uint64_t* mailboxes,
-                                      Wait wait) {
+TEMPER_DEVICE_INLINE void post_logits(const StreamJob& job, const RouterShare& share, float* posts, Wait wait) {
   constexpr int kTeamThreads = kStrands * kWarpLanes;
   constexpr int kHeld = 4;
   const Router& router = job.router;
@@ -79,15 +63,21 @@ TEMPER_DEVICE_INLINE void post_logits(const StreamJob& job, const RouterShare& s
 
   auto* x = reinterpret_cast<float4*>(dynamic_shared_memory() + kStreamWorkOffset);
   if (job.norm.gain != nullptr) {
-    normalize_row<true, 1>(job.norm, share.row, kStreamWorkers, wait, [&](int column, float4 values) {
-      x[column / 4] = values;
-      if (share.first_expert == 0) store(job.product.epilogue.out, share.row, column, values);
-    });
+    normalize_row<RowLoads::AwaitedVectors, 1>(job.norm, share.row, kStreamWorkers, wait,
+                                               [&](int column, float4 values) {
+                                                 x[column / 4] = values;
+                                                 if (share.first_expert == 0)
+                                                   post(job.product.epilogue.out, share.row, column, values);
+                                               });
   } else {
     wait();
     const auto* source = reinterpret_cast<const float4*>(job.norm.x + share.row * job.norm.row_stride);
 #pragma unroll 1
-    for (int vector = threadIdx.x; vector < vectors; vector += kStreamWorkers) x[vector] = source[vector];
+    for (int vector = threadIdx.x; vector < vectors; vector += kStreamWorkers) {
+      float4 values[1];
+      await<float>(values, job.norm.patience, [&](int) { return source + vector; });
+      x[vector] = values[0];
+    }
   }
   workers().sync();
 
@@ -112,7 +102,7 @@ TEMPER_DEVICE_INLINE void post_logits(const StreamJob& job, const RouterShare& s
 #pragma unroll 1
   for (int expert = threadIdx.x; expert < share.experts; expert += kStreamWorkers) {
     const float4 sums = reinterpret_cast<const float4*>(warp_sums)[expert];
-    mailboxes[share.first_expert + expert] = kPosted | __float_as_uint((sums.x + sums.y) + (sums.z + sums.w));
+    post(posts + share.first_expert + expert, (sums.x + sums.y) + (sums.z + sums.w));
   }
 }
 
@@ -122,18 +112,17 @@ template <class Wait>
 TEMPER_DEVICE_INLINE void route_row(const StreamJob& job, Wait wait) {
   const RouterShare share(job);
   const Picking& picking = job.router.picking;
-  volatile uint64_t* mailboxes = job.router.mailboxes + (share.row - job.first_token) * picking.experts;
+  float* posts = job.router.logits + share.row * picking.experts;
   float* room =
       reinterpret_cast<float*>(dynamic_shared_memory() + kStreamWorkOffset) + job.norm.width + kStrands * share.experts;
   const bool picks = share.first_expert + share.experts == picking.experts && warp_index() == 0;
 #pragma unroll 1
   for (int rehearsals = picks && blockIdx.x >= job.router.first_idle_block; rehearsals >= 0; --rehearsals) {
-    if (rehearsals == 0) post_logits(job, share, mailboxes, wait);
+    if (rehearsals == 0) post_logits(job, share, posts, wait);
     if (!picks) continue;
     __syncwarp();
-    const Pick pick = pick_experts(picking, room, [&](int first) {
-      return collect_logits(mailboxes, first, rehearsals == 0 ? picking.experts : 0);
-    });
+    const Pick pick = pick_experts(
+        picking, room, [&](int first) { return collect_logits(posts, first, rehearsals == 0 ? picking.experts : 0); });
     if (rehearsals == 0) store_pick(picking, share.row, pick);
   }
 }

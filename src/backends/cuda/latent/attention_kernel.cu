@@ -10,15 +10,13 @@
 //
 // A query meets the same operations in the same order however many others its block has.
 
-#include "backends/cuda/attention/products.cuh"
 #include "backends/cuda/attention/slab.cuh"
 #include "backends/cuda/attention/walk.cuh"
+#include "backends/cuda/device/wgmma.cuh"
 #include "backends/cuda/latent/params.h"
 
 namespace temper::cuda {
 namespace {
-
-constexpr int kStepKeys = 16;
 
 // Core matrices, with the bytes between neighbours along the sum and across it.
 struct SharedOperand {
@@ -36,8 +34,8 @@ struct Products {
     if constexpr (kWgmma) {
 #if TEMPER_HOPPER
       const auto matrix = SharedMatrix::of_core_matrices(right, kStrideAlong, kStrideAcross);
-      narrow_wgmma<kColumns, kTransposed ? Contiguous::AlongN : Contiguous::AlongK>(
-          sums, left, matrix.advanced(2 * step * kStrideAlong));
+      wgmma<kColumns, kTransposed ? Contiguous::AlongN : Contiguous::AlongK>(sums, left,
+                                                                             matrix.advanced(2 * step * kStrideAlong));
 #endif
     } else {
 #pragma unroll
@@ -64,7 +62,7 @@ struct Products {
 #pragma unroll
     for (int i = 0; i < kSteps * kTiles; ++i) {
       const int step = i / kTiles;
-      narrow_wgmma<kColumns, kTransposed ? Contiguous::AlongN : Contiguous::AlongK>(
+      wgmma<kColumns, kTransposed ? Contiguous::AlongN : Contiguous::AlongK>(
           sums[i % kTiles], a.advanced(2 * step * left.stride_along + i % kTiles * kPlaneBytes),
           b.advanced(2 * step * kStrideAlong));
     }
@@ -100,14 +98,6 @@ struct Products {
 
   const void* right;
 };
-
-// Over the lanes that hold the same columns.
-template <class Combine>
-TEMPER_DEVICE_INLINE float column_reduce(float value, Combine combine) {
-#pragma unroll
-  for (int distance = 4; distance < kWarpLanes; distance *= 2) value = combine(value, shuffle_xor(value, distance));
-  return value;
-}
 
 template <int kQueries, bool kWgmma>
 class LatentBlock {
@@ -206,7 +196,7 @@ class LatentBlock {
   }
 
   // Leaves the page's weights in shared memory. They are tried against the present pivots, which seldom have to move.
-  // As in OnlineSoftmax, a page that is all masked changes nothing by one bit.
+  // As in QueryTile, a page that is all masked changes nothing by one bit.
   TEMPER_DEVICE_INLINE void soften(float (&scores)[2 * kOwnQueries], int page_start) {
     const auto query_of = [&](int i) { return walk_.first_query + score_query(own_query(i)); };
     prepare_scores(

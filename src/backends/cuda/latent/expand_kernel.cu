@@ -3,7 +3,6 @@
 // A warp owns 16 elements of the result, and keeps their weights in registers while its block streams a share of one
 // sequence's pages. The tensor cores leave a lane with two elements of one position, which is how a slab holds them.
 
-#include "backends/cuda/attention/products.cuh"
 #include "backends/cuda/attention/slab.cuh"
 #include "backends/cuda/attention/walk.cuh"
 #include "backends/cuda/latent/params.h"
@@ -18,7 +17,7 @@ struct Weights {
   uint32_t pairs[2][kLatentSize / 8];
 };
 
-TEMPER_DEVICE_INLINE Weights load_weights(const ExpandParams& params, bool of_keys, int head, int first_plane) {
+TEMPER_DEVICE_INLINE Weights load_weights(const LatentExpandParams& params, bool of_keys, int head, int first_plane) {
   const uint16_t* matrix = (of_keys ? params.key_weights : params.value_weights) + head * kExpandedSize * kLatentSize;
   const int plane_step = of_keys ? 8 : 8 * kLatentSize;
   const int latent_step = of_keys ? 8 * kExpandedSize : 8;
@@ -36,7 +35,7 @@ TEMPER_DEVICE_INLINE Weights load_weights(const ExpandParams& params, bool of_ke
 }
 
 __global__ void __launch_bounds__(kLatentWarps* kWarpLanes, 1)
-    expand_latents(const __grid_constant__ ExpandParams params) {
+    expand_latents(const __grid_constant__ LatentExpandParams params) {
   const AttentionParams& p = params.attention;
   let_next_kernel_start();
   const Sequence sequence = p.sequences[blockIdx.z];
@@ -89,6 +88,6 @@ __global__ void __launch_bounds__(kLatentWarps* kWarpLanes, 1)
 
 }  // namespace
 
-Kernel<ExpandParams> expand_latents_kernel() { return expand_latents; }
+Kernel<LatentExpandParams> expand_latents_kernel() { return expand_latents; }
 
 }  // namespace temper::cuda

@@ -84,15 +84,15 @@ void record_expansion(Builder& builder, const Absorbed& absorbed, int64_t first_
   builder.launch(expand_latents_kernel(),
                  {blocks(shares, 2 * expanded.kv_heads(), whole.batch.sequences.rows()), kLatentWarps * kWarpLanes,
                   stages * slab_bytes},
-                 ExpandParams{.attention = {.keys = latent_slabs(builder, whole.cache),
-                                            .sequences = builder.address<Sequence>(whole.batch.sequences),
-                                            .pages = builder.address<int32_t>(whole.batch.pages),
-                                            .stages = stages},
-                              .staging = staging_of(builder, whole.cache, kLatentWarps),
-                              .key_weights = as_halves(builder, absorbed.keys.weight) + weights_at,
-                              .value_weights = as_halves(builder, absorbed.values.weight) + weights_at,
-                              .keys = slabs_of(builder, expanded.keys),
-                              .values = slabs_of(builder, expanded.values)});
+                 LatentExpandParams{.attention = {.keys = latent_slabs(builder, whole.cache),
+                                                  .sequences = builder.address<Sequence>(whole.batch.sequences),
+                                                  .pages = builder.address<int32_t>(whole.batch.pages),
+                                                  .stages = stages},
+                                    .staging = staging_of(builder, whole.cache, kLatentWarps),
+                                    .key_weights = as_halves(builder, absorbed.keys.weight) + weights_at,
+                                    .value_weights = as_halves(builder, absorbed.values.weight) + weights_at,
+                                    .keys = slabs_of(builder, expanded.keys),
+                                    .values = slabs_of(builder, expanded.values)});
 }
 
 }  // namespace
@@ -105,7 +105,7 @@ bool can_expand(const Plan& plan, const Op& op) {
   const auto [keys, attention, values] = Absorbed(op);
   const int64_t heads = attention.heads();
   return attention.cache.is_latent() && attention.cache.key_dim() == kEntrySize && !attention.sinks &&
-         !attention.gates && attention.window == 0 && attention.batch.sequences.rows() <= kMaxGridZ &&
+         !attention.gates && attention.window == 0 && attention.batch.sequences.rows() <= kMaxGridYZ &&
          keys.weight.shape == Shape{heads, kLatentSize, kExpandedSize} && keys.kept() == kSharedKeySize &&
          values.weight.shape == Shape{heads, kExpandedSize, kLatentSize} && values.kept() == 0 &&
          only_feeds(plan, op, keys.out, attention.queries) && only_feeds(plan, (&op)[1], attention.out, values.x);

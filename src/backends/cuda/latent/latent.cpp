@@ -14,10 +14,8 @@
 namespace temper::cuda {
 namespace {
 
-constexpr int64_t kMaxGridY = 65535;
-
 int64_t store_blocks(const LatentStore& op, const Config& config) {
-  return 1 + std::min(ceil_div(op.queries.columns(), kLatentStoreThreads * config[0]), kMaxGridY - 1);
+  return 1 + std::min(ceil_div(op.queries.columns(), kLatentStoreThreads * config[0]), kMaxGridYZ - 1);
 }
 
 // A thread's elements follow one another, and every block pays for the row's angles.
@@ -51,7 +49,7 @@ int64_t tile_groups(const HeadLinear& op) { return ceil_div(op.out.columns(), kH
 bool product_legal(const Op& op, const Config& /*config*/) {
   const auto& product = op.as<HeadLinear>();
   return product.inputs() % kHeadLinearInputStep == 0 && product.inputs() <= kHeadLinearMaxInputs &&
-         tile_groups(product) <= kMaxGridY;
+         tile_groups(product) <= kMaxGridYZ;
 }
 
 // A block waits for its weights, and then for each eight rows in turn.

@@ -72,7 +72,7 @@ Kernel<SplitParams> latent_attention_kernel(int queries, bool wgmma);
 constexpr int kExpandedSize = 128;  // Of a head's value, and of its key before the shared one.
 
 // Grid: shares of a sequence's pages, by the keys and then the values of each head, by sequences.
-struct ExpandParams {
+struct LatentExpandParams {
   AttentionParams attention;  // Its keys, sequences, pages and stages.
   Staging staging;
   const uint16_t* key_weights;    // f16 [heads][kLatentSize][kExpandedSize]
@@ -82,6 +82,6 @@ struct ExpandParams {
   Slabs values;
 };
 
-Kernel<ExpandParams> expand_latents_kernel();
+Kernel<LatentExpandParams> expand_latents_kernel();
 
 }  // namespace temper::cuda

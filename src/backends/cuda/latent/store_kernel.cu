@@ -3,6 +3,7 @@
 
 #include "backends/cuda/attention/slab.cuh"
 #include "backends/cuda/device/activations.cuh"
+#include "backends/cuda/device/math.cuh"
 #include "backends/cuda/latent/params.h"
 
 namespace temper::cuda {
@@ -20,12 +21,7 @@ __global__ void __launch_bounds__(kLatentStoreThreads) latent_store(const __grid
   const int slot = p.slots[row];
   const bool has_gain = p.gain != nullptr && thread < kLatentSize;
   const float gain = has_gain ? p.gain[thread] : 1;
-  if (thread < kPairs) {
-    float sine;
-    float cosine;
-    sincosf(static_cast<float>(p.positions[row]) * p.frequencies[thread], &sine, &cosine);
-    turns[thread] = {cosine * p.magnitude, sine * p.magnitude};
-  }
+  if (thread < kPairs) turns[thread] = turn_at(p.positions[row], p.frequencies[thread], p.magnitude);
   __syncthreads();
   wait_for_inputs();
 

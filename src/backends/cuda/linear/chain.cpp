@@ -17,6 +17,25 @@ int token_tiles(const StreamJob& job) {
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(ceil_div(job.pass_tokens, 8))));
 }
 
+std::vector<const void*> outputs_of(const StreamJob& job) {
+  const void* out = job.product.epilogue.out.data;
+  if (job.kind != JobKind::Route) return {out};
+  if (job.norm.gain == nullptr) return {job.router.picking.picks, job.router.picking.weights};
+  return {job.router.picking.picks, job.router.picking.weights, out};
+}
+
+bool only_posts(const Posts& posts, const StreamJob& job) {
+  return job.spans.parts <= 1 && std::ranges::all_of(outputs_of(job), std::bind_front(&Posts::contains, &posts));
+}
+
+void set_patience(const Posts& posts, StreamJob& job) {
+  job.x_patience = posts.patience(job.product.x.data);
+  job.hidden_patience = posts.patience(job.product.low_rank.hidden.data);
+  job.operand_patience = posts.patience(job.gains.data != nullptr ? job.gains.data : job.product.epilogue.residual);
+  job.experts.picks_patience = posts.patience(job.experts.picks);
+  job.experts.weights_patience = posts.patience(job.experts.weights);
+}
+
 }  // namespace
 
 Chain::Needs lay_out_shared(const Gpu& gpu, StreamJob& job, int x_rows, bool adapted) {
@@ -62,7 +81,9 @@ void Chain::add(Builder& builder, std::span<const StreamJob> jobs, const Needs& 
 
   Chain& chain = *builder.open_chain();
   StreamParams& params = chain.params_;
-  const unsigned earlier_shares = params.shares;
+  const unsigned earlier_shares = chain.shares_;
+  Posts& posts = builder.posts();
+  chain.is_free_ &= std::ranges::all_of(jobs, std::bind_front(only_posts, std::cref(posts)));
   // A Route job goes on the last blocks, which products most often leave idle.
   const int first_block =
       jobs[0].kind == JobKind::Route && earlier_shares > 0 ? builder.gpu().multiprocessors - jobs[0].blocks : 0;
@@ -70,29 +91,40 @@ void Chain::add(Builder& builder, std::span<const StreamJob> jobs, const Needs& 
   for (StreamJob job : jobs) {
     job.first_block = first_block + block_count;
     job.router.first_idle_block = earlier_shares > 0 ? chain.blocks_ : builder.gpu().multiprocessors;
-    job.inputs_ready = earlier_shares;
-    if (jobs[0].gains.data != nullptr && block_count > 0) job.hidden_ready = earlier_shares + jobs[0].blocks;
+    job.is_free = chain.is_free_;
+    if (!job.is_free) {
+      job.inputs_ready = earlier_shares;
+      if (jobs[0].gains.data != nullptr && block_count > 0) job.hidden_ready = earlier_shares + jobs[0].blocks;
+      if (job.kind == JobKind::Route) chain.picks_ready_ = earlier_shares + job.blocks;
+      job.experts.ready = chain.picks_ready_;
+    }
+    set_patience(posts, job);
+    for (const void* output : outputs_of(job)) posts.promise(output);
     block_count += job.blocks;
-    if (job.kind == JobKind::Route) chain.picks_ready_ = earlier_shares + block_count;
-    job.experts.ready = chain.picks_ready_;
     params.jobs[params.job_count++] = job;
   }
   TEMPER_ASSERT(block_count <= builder.gpu().multiprocessors);
-  params.shares += block_count;
+  chain.shares_ += block_count;
   chain.blocks_ = std::max(chain.blocks_, first_block + block_count);
   chain.needs_ = chain.needs_.with(needs);
 }
 
-bool Chain::add_norm(Builder& builder, const NormParams& norm, int64_t rows) {
+bool Chain::add_rows(Builder& builder, StreamJob job, int64_t rows) {
   const Chain* chain = builder.open_chain();
   if (chain == nullptr || rows > builder.gpu().multiprocessors || !chain->takes(builder.gpu(), 1, chain->needs_))
     return false;
-  const StreamJob job{.kind = JobKind::Norm,
-                      .product = {.epilogue = {.out = norm.out}},
-                      .norm = norm.input,
-                      .blocks = static_cast<int>(rows)};
+  job.blocks = static_cast<int>(rows);
   add(builder, {&job, 1}, chain->needs_);
   return true;
+}
+
+int Chain::spare_bytes(Builder& builder) {
+  return builder.open_chain() == nullptr ? 0 : builder.open_chain()->spare_bytes(builder.gpu());
+}
+
+int Chain::spare_bytes(const Gpu& gpu) const {
+  if (!gpu.hopper) return 0;
+  return stream_room(gpu) - kStreamWorkOffset - needs_.work_bytes - kAmpleRingBytes - kBlockOverheadBytes;
 }
 
 bool Chain::takes(const Gpu& gpu, size_t jobs, const Needs& needs) const {
@@ -101,12 +133,15 @@ bool Chain::takes(const Gpu& gpu, size_t jobs, const Needs& needs) const {
 }
 
 void Chain::launch(const Gpu& gpu) {
+  params_.shares = is_free_ ? 0 : shares_;
+
   // The rings take what is left. If they can, they leave room to start, and fill, while the kernel before still runs.
   params_.ring_offset = kStreamWorkOffset + needs_.work_bytes;
   int room = stream_room(gpu) - params_.ring_offset;
-  const int beside = room - round_up(neighbour_bytes_, 128) - kBlockOverheadBytes;
-  if (gpu.hopper && beside >= kAmpleRingBytes) room = beside;
+  if (const int neighbour = round_up(neighbour_bytes_, 128); gpu.hopper && neighbour <= spare_bytes(gpu))
+    room -= neighbour + kBlockOverheadBytes;
   params_.ring_bytes = room / kStreamTeams / 16 * 16;
+  TEMPER_ASSERT(params_.ring_bytes >= needs_.stage_bytes);
 
   const Kernel<StreamParams> kernel = needs_.token_tiles == 1   ? stream_kernel<1>()
                                       : needs_.token_tiles == 2 ? stream_kernel<2>()

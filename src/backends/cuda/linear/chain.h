@@ -26,19 +26,25 @@ class Chain {
   // Adds jobs that run side by side, once all earlier ones have ended. If the first is a down projection, the others
   // wait for it before they finish. Their blocks must not outnumber the multiprocessors.
   static void add(Builder& builder, std::span<const StreamJob> jobs, const Needs& needs);
-  // Returns false if there is no chain to join, and the norm must have a launch of its own.
-  static bool add_norm(Builder& builder, const NormParams& norm, int64_t rows);
+  // A job with a block for each row. Returns false if there is no chain to join, and it must have a launch of its own.
+  static bool add_rows(Builder& builder, StreamJob job, int64_t rows);
 
-  // Zeroed counters for a job, apart from the chain's own, and aligned to two.
-  static unsigned* counters(Builder& builder, int count) { return builder.counters(count + 2) + 2; }
+  // The shared memory that the open chain can leave for a kernel to start beside it. None if there is no chain.
+  static int spare_bytes(Builder& builder);
+
+  // Zeroed counters for a job, apart from the chain's own.
+  static unsigned* counters(Builder& builder, int count) { return builder.counters(count + 1) + 1; }
 
  private:
   bool takes(const Gpu& gpu, size_t jobs, const Needs& needs) const;
+  int spare_bytes(const Gpu& gpu) const;
   void launch(const Gpu& gpu);
 
   StreamParams params_{};
   Needs needs_;
   int blocks_ = 0;
+  unsigned shares_ = 0;
+  bool is_free_ = true;       // Of all its jobs.
   int neighbour_bytes_ = 0;   // The shared memory of the launch before this one.
   unsigned picks_ready_ = 0;  // The count at which its latest Route job has ended. Nothing else writes picks.
 };

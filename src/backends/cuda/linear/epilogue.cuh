@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cuda/device/activations.cuh"
+#include "backends/cuda/device/math.cuh"
 #include "backends/cuda/device/mma.cuh"
 #include "backends/cuda/linear/params.h"
 
@@ -8,23 +9,13 @@ namespace temper::cuda {
 
 TEMPER_DEVICE_INLINE float2 operator+(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
 
-TEMPER_DEVICE_INLINE float silu(float value) { return __fdividef(value, 1 + __expf(-value)); }
-
 TEMPER_DEVICE_INLINE float gain(const Gains& gains, int64_t token, int column) {
   return column < gains.columns ? gains.data[token * gains.row_stride + column] : 0;
 }
 
-// In all of these, `row` is the even row of a pair.
+// `row` is the even row of a pair.
 TEMPER_DEVICE_INLINE float2 load_bias(const Epilogue& e, int row) {
   return e.bias == nullptr ? float2{} : *reinterpret_cast<const float2*>(e.bias + row);
-}
-
-TEMPER_DEVICE_INLINE void store_pair(const Epilogue& e, int64_t token, int row, float2 sums) {
-  if (e.gated) {
-    store(e.out, token, row / 2, silu(sums.x) * sums.y);
-  } else {
-    store(e.out, token, row, sums);
-  }
 }
 
 // A warp's sums for one row tile and kTokens tokens, in the tensor cores' layout.

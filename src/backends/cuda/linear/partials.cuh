@@ -3,6 +3,7 @@
 // The end of a decode product, in the order of spans.h. Where several blocks share the spans of a row, each leaves its
 // spans' sums in memory, to be merged.
 
+#include "backends/cuda/device/post.cuh"
 #include "backends/cuda/linear/epilogue.cuh"
 #include "backends/cuda/weights/scales.cuh"
 
@@ -19,42 +20,40 @@ class PairEnding {
     const Epilogue& e = p.epilogue;
     const int64_t index = token * e.out.row_stride + (e.gated ? row / 2 : row);
     target_ = static_cast<std::byte*>(e.out.data) + index * (e.out.is_half ? 2 : 4);
-    residual_ = e.residual == nullptr ? nullptr : reinterpret_cast<const float2*>(e.residual + index);
+    operand_ = e.residual + index;
     bias_ = load_bias(e, row);
-    kind_ = (e.out.is_half ? kHalf : 0) | (e.gated ? kGated : 0);
+    kind_ = (e.out.is_half ? kHalf : 0) | (e.gated ? kGated : 0) | (e.residual != nullptr ? kEven | kOdd : 0);
     if (gains.data != nullptr) {
-      residual_ = reinterpret_cast<const float2*>(gains.data + token * gains.row_stride + row);
+      operand_ = gains.data + token * gains.row_stride + row;
       kind_ |= kScaled | (row < gains.columns ? kEven : 0) | (row + 1 < gains.columns ? kOdd : 0);
     }
-    asm volatile("" : "+l"(target_), "+l"(residual_), "+r"(kind_));
+    asm volatile("" : "+l"(target_), "+l"(operand_), "+r"(kind_));
   }
 
   TEMPER_DEVICE_INLINE bool is_located() const { return target_ != nullptr; }
 
   // Loads what earlier operators wrote.
-  TEMPER_DEVICE_INLINE void request() {
-    if ((kind_ & kScaled) != 0) {
-      const auto* gains = reinterpret_cast<const float*>(residual_);
-      loaded_ = {(kind_ & kEven) != 0 ? gains[0] : 0, (kind_ & kOdd) != 0 ? gains[1] : 0};
-    } else if (residual_ != nullptr) {
-      loaded_ = *residual_;
-    }
+  TEMPER_DEVICE_INLINE void request(Patience patience) {
+    if ((kind_ & kEven) != 0) even_.request(operand_, patience);
+    if ((kind_ & kOdd) != 0) odd_.request(operand_ + 1, patience);
   }
 
-  TEMPER_DEVICE_INLINE void store(float2 total) const {
-    total = (kind_ & kScaled) != 0 ? float2{total.x * loaded_.x, total.y * loaded_.y} : total + (bias_ + loaded_);
-    store_pair({.out = {.data = target_, .is_half = (kind_ & kHalf) != 0}, .gated = (kind_ & kGated) != 0}, 0, 0,
-               total);
+  TEMPER_DEVICE_INLINE void store(float2 total, Patience patience) {
+    const float2 loaded{even_.get(operand_, patience), odd_.get(operand_ + 1, patience)};
+    total = (kind_ & kScaled) != 0 ? float2{total.x * loaded.x, total.y * loaded.y} : total + (bias_ + loaded);
+    const Activations out{.data = target_, .is_half = (kind_ & kHalf) != 0};
+    (kind_ & kGated) != 0 ? post(out, 0, 0, silu(total.x) * total.y) : post(out, 0, 0, total);
   }
 
  private:
   enum Kind { kHalf = 1, kGated = 2, kScaled = 4, kEven = 8, kOdd = 16 };
 
   std::byte* target_ = nullptr;
-  const float2* residual_ = nullptr;  // Or a down projection's gains, which multiply the total.
+  const float* operand_ = nullptr;  // The residual, or a down projection's gains, which multiply the total.
   int kind_ = 0;
   float2 bias_{};
-  float2 loaded_{};
+  Awaited<float> even_;
+  Awaited<float> odd_;
 };
 
 // The adapter's term follows the spans.
@@ -97,14 +96,14 @@ TEMPER_DEVICE_INLINE void merge_partials(const Product& p, const Gains& gains, f
       for (int term = 0; term <= kMaxSpans; ++term)
         item.terms[term] = term < terms ? __ldcg(partial(p, partials, term, token, row)) : float2{};
       item.ending = PairEnding(p, gains, token, row);
-      item.ending.request();
+      item.ending.request(0);
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       float2 total{};
 #pragma unroll
       for (const float2& term : items[i].terms) total = total + term;
-      if (first + i * kThreads < count) items[i].ending.store(total);
+      if (first + i * kThreads < count) items[i].ending.store(total, 0);
     }
   }
 }

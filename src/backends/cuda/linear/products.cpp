@@ -83,7 +83,9 @@ Products prepare_products(Builder& builder, const Linear& linear) {
   Activations hidden;
   if (linear.rank_gains) {
     const PackedMatrix down = packed_down(builder, linear);
-    hidden = {builder.workspace<uint16_t>(int64_t{tokens} * down.rows), down.rows, true};
+    const int64_t count = int64_t{tokens} * down.rows;
+    hidden = {builder.storage().is_posted() ? builder.new_posts<uint16_t>(count) : builder.workspace<uint16_t>(count),
+              down.rows, true};
     products.down = {.weights = down, .x = x, .tokens = tokens, .epilogue = {.out = hidden}};
     products.gains = {builder.address<float>(linear.rank_gains), linear.rank_gains.row_stride,
                       static_cast<int>(linear.rank_gains.columns())};

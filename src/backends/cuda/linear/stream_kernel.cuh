@@ -3,8 +3,9 @@
 // The matmul of decode rows: few tokens, so its speed is that of reading the weights once. spans.h has its arithmetic.
 //
 // One launch runs a chain of jobs, such as everything between two attentions, with one block a multiprocessor. A job
-// waits for the ones before it on a counter. Weights wait for nothing: a block's last warps bring them into rings,
-// job after job, so memory stays busy while the other warps finish one product and wait for the next one's input.
+// waits for its inputs themselves, if they are posts (posts.h), and otherwise for the jobs before it, on a counter.
+// Weights wait for nothing: a block's last warps bring them into rings, job after job, so memory stays busy while the
+// other warps finish one product and wait for the next one's input.
 //
 // A block owns a share of a job's row tiles and one part of its spans, and keeps that part of x in shared memory. A
 // "line" is one span of one row tile. Four teams take lines in turn, a warp to a strand, and meet once for a batch.
@@ -13,20 +14,24 @@
 #include "backends/cuda/experts/route_row.cuh"
 #include "backends/cuda/linear/stream_feed.cuh"
 #include "backends/cuda/linear/stream_sums.cuh"
+#include "backends/cuda/rows/gate.cuh"
 
 namespace temper::cuda {
 
-// A share is counted only after it has waited, so a count reached means that all earlier jobs are complete.
+// Free jobs come first, and any other share is counted only after it has waited. So a count reached means that all
+// earlier jobs are complete.
 TEMPER_DEVICE_INLINE void wait_for_job_inputs(const StreamParams& p, const StreamJob& job) {
+  if (job.is_free) return;
   wait_for_inputs();
   if (warp_index() == 0) wait_for_count(p.finished, job.inputs_ready);
   workers().sync();
 }
 
 // The launch's last share wraps the count round to zero. Another warp than the one that waits does this.
-TEMPER_DEVICE_INLINE void count_share(const StreamParams& p, const StreamJob& job, unsigned earliest) {
+TEMPER_DEVICE_INLINE void end_share(const StreamParams& p, unsigned earliest) {
   workers().sync();
-  if (warp_index() != kStreamWarps - 1) return;
+  if (p.shares == 0 || warp_index() != kStreamWarps - 1) return;
+  wait_for_inputs();  // The kernel before has the same counter.
   wait_for_count(p.finished, earliest);
   if (lane_index() == 0) count_in(p.finished, p.shares);
 }
@@ -42,7 +47,7 @@ TEMPER_DEVICE_INLINE void multiply_share(const StreamParams& p, RingReader& ring
   compute_now(dtype);
   stage_tokens(share, [&] {
     wait_for_job_inputs(p, job);
-    finisher.request_operand();
+    finisher.request_operand(job);
   });
 
 #pragma unroll 1
@@ -57,7 +62,9 @@ TEMPER_DEVICE_INLINE void multiply_share(const StreamParams& p, RingReader& ring
 #pragma unroll 1
       for (int row_tile = kStreamWarps - 1 - warp; row_tile < row_tiles; row_tile += kStreamWarps) {
         sums.add_low_rank(share, batch_start + row_tile, [&] {
-          if (batch_start == share.first_tile) wait_for_count(p.finished, job.hidden_ready);
+          if (batch_start != share.first_tile || row_tile >= kStreamWarps) return;
+          wait_for_count(p.finished, job.hidden_ready);
+          await_hidden(share);
         });
         sums.hand_on(adapter_offset(job) + row_tile * kQuads * sizeof(float2));
       }
@@ -110,7 +117,8 @@ __global__ void __maxnreg__(stream_registers(kTokenTiles)) stream_products(const
       if (job.kind == JobKind::Product) feed<kHasExperts>(p, ring, Share(job), team);
     }
     commit_copies();
-    return wait_for_copies<0>();
+    wait_for_copies<0>();
+    return wait_for_inputs();  // Free jobs may not have, and a kernel must not end before the one before it.
   }
 
 #if TEMPER_HOPPER
@@ -122,25 +130,26 @@ __global__ void __maxnreg__(stream_registers(kTokenTiles)) stream_products(const
   for (int index = 0; index < p.job_count; ++index) {
     const StreamJob& job = p.jobs[index];
     if (!is_own(job)) continue;
-    if (kHasExperts && job.kind == JobKind::Route) {
-      route_row(job, [&] { wait_for_job_inputs(p, job); });
-      count_share(p, job, 0);
-      continue;
-    }
-    if (job.kind == JobKind::Norm) {
-      const int row = blockIdx.x - job.first_block;
+    const auto wait = [&] { wait_for_job_inputs(p, job); };
+    const int row = blockIdx.x - job.first_block;
+    unsigned earliest = 0;
+    if (job.kind == JobKind::Product) {
+      const Share share(job);
+      if (!share.is_adapted()) earliest = job.hidden_ready;  // Or it would be mistaken for a down projection.
+      compute_now(earliest);
+      multiply_share<kTokenTiles>(p, ring, share, warp);
+    } else if (job.kind == JobKind::Norm) {
       static_assert(kDecodeNormThreads == kStreamWorkers);
-      normalize_row<true, 2>(
-          job.norm, row, kStreamWorkers, [&] { wait_for_job_inputs(p, job); },
-          [&](int column, float4 values) { store(job.product.epilogue.out, row, column, values); });
-      count_share(p, job, 0);
-      continue;
+      normalize_row<RowLoads::AwaitedVectors, 2>(job.norm, row, kStreamWorkers, wait, [&](int column, float4 values) {
+        post(job.product.epilogue.out, row, column, values);
+      });
+    } else if (job.kind == JobKind::Gate) {
+      static_assert(kGateThreads == kStreamWorkers);
+      gate_row<true>(job.gate, row, wait);
+    } else if (kHasExperts) {
+      route_row(job, wait);
     }
-    const Share share(job);
-    unsigned earliest = share.is_adapted() ? 0 : job.hidden_ready;  // Or it would be mistaken for a down projection.
-    compute_now(earliest);
-    multiply_share<kTokenTiles>(p, ring, share, warp);
-    count_share(p, job, earliest);
+    end_share(p, earliest);
   }
 }
 

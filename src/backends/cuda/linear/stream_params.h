@@ -2,6 +2,7 @@
 
 #include "backends/cuda/experts/route_params.h"
 #include "backends/cuda/linear/params.h"
+#include "backends/cuda/rows/gate_params.h"
 #include "backends/cuda/rows/norm_params.h"
 #include "core/dtype.h"
 
@@ -26,11 +27,12 @@ enum class JobKind {
   Product,
   Norm,   // A block normalises a row into the epilogue's `out`.
   Route,  // Likewise, if the norm has a gain, and then experts/route_row.cuh.
+  Gate,   // A block gates a row.
 };
 
 struct Router {
   const float* matrix;
-  uint64_t* mailboxes;  // [row of the job][expert], zero before and after.
+  float* logits;  // Posts: [row][expert]
   Picking picking;
   int block_experts;
   int first_idle_block;  // Those from here have no earlier job in the launch.
@@ -46,6 +48,8 @@ struct Picked {
   int row_tiles;   // Of one expert.
   int spans;       // Likewise.
   unsigned ready;  // As StreamJob::inputs_ready.
+  Patience picks_patience;
+  Patience weights_patience;
 };
 
 // One operator's work for a run of the launch's blocks. Those of a product are shares of its row tiles, by parts, by
@@ -56,6 +60,7 @@ struct StreamJob {
   NormInput norm;  // If a product's has an `x`, that row, normalised, is the one token.
   Gains gains;     // If it has data, this is an adapter's down projection.
   Router router;
+  GateParams gate;
   Picked experts;
   DType dtype;
   int tile_bytes;
@@ -83,6 +88,12 @@ struct StreamJob {
   // What the launch's count of finished shares must reach before the inputs, or the adapter's hidden values, are there.
   unsigned inputs_ready;
   unsigned hidden_ready;
+  // If so it waits for no count, and for no kernel but as its patience says: all that it writes are posts, and so is
+  // all that earlier jobs of the launch wrote.
+  bool is_free;
+  Patience x_patience;
+  Patience hidden_patience;
+  Patience operand_patience;  // For the residual, or a down projection's gains.
 
   // If there are several parts:
   float2* partials;  // [span, and then the adapter's term][token][pair of rows]
@@ -91,7 +102,7 @@ struct StreamJob {
 
 struct StreamParams {
   unsigned* finished;  // Zero between launches.
-  unsigned shares;     // Of all jobs.
+  unsigned shares;     // Of all jobs, or zero if all are free and nobody counts.
   int ring_offset;
   int ring_bytes;  // Of one team.
   int job_count;

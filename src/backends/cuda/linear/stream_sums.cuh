@@ -29,9 +29,9 @@ TEMPER_DEVICE_INLINE void stage_tokens(const Share& share, Wait wait) {
     auto* vectors = reinterpret_cast<uint2*>(target);
 #pragma unroll 1
     for (int i = present / 4 + threadIdx.x; i < columns / 4; i += kStreamWorkers) vectors[i] = {};
-    normalize_row<true, 2>(job.norm, 0, kStreamWorkers, wait, [&](int column, float4 values) {
+    normalize_row<RowLoads::AwaitedVectors, 2>(job.norm, 0, kStreamWorkers, wait, [&](int column, float4 values) {
       const unsigned own_column = column - first_column;
-      if (own_column < columns) vectors[own_column / 4] = pack_halves(values);
+      if (own_column < columns) vectors[own_column / 4] = to_halves(values);
     });
   } else {
     // A power of two of workers share each row. They go through registers, as cp.async is slow to rows that are
@@ -47,24 +47,38 @@ TEMPER_DEVICE_INLINE void stage_tokens(const Share& share, Wait wait) {
     compute_now(step, first, source, row_offset);
     wait();
     const bool has_weight = job.experts.weights != nullptr && threadIdx.x < token_rows;
-    const float weight = has_weight ? job.experts.weights[share.first_token * token_rows + threadIdx.x] : 0;
+    const float* own_weight = job.experts.weights + share.first_token * token_rows + threadIdx.x;
+    Awaited<float> weight;
+    if (has_weight) weight.request(own_weight, job.experts.weights_patience);
 #pragma unroll 1
     for (; first < columns; first += kInFlight * step) {
-      uint4 vectors[kInFlight];
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        const int column = first + i * step;
-        vectors[i] = column < min(columns, present) ? __ldcg(reinterpret_cast<const uint4*>(source + column)) : uint4{};
-      }
+      uint4 vectors[kInFlight] = {};
+      await<half>(vectors, job.x_patience, [&](int i) {
+        return first + i * step < min(columns, present) ? source + first + i * step : nullptr;
+      });
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const int column = first + i * step;
         if (column < columns) *reinterpret_cast<uint4*>(target + row_offset + 2 * column) = vectors[i];
       }
     }
-    if (has_weight) pick_weights()[threadIdx.x] = weight;
+    if (has_weight) pick_weights()[threadIdx.x] = weight.get(own_weight, job.experts.weights_patience);
   }
   workers().sync();
+}
+
+// Every row tile reads the same few lines of an adapter's hidden values, which one slice of L2 would take far too long
+// to serve. So a warp looks at each value just once, here, and the tiles' loads then go through L1.
+TEMPER_DEVICE_INLINE void await_hidden(const Share& share) {
+  const LowRankTerm& term = share.job.product.low_rank;
+  if (share.job.hidden_patience == 0) return;
+  const half* values = element<half>(term.hidden, share.first_token, 0);
+#pragma unroll 1
+  for (int at = 8 * lane_index(); at < share.tokens * term.ranks; at += 8 * kWarpLanes) {
+    uint4 vector[1];
+    await<half>(vector, share.job.hidden_patience, [&](int) { return values + at; });
+  }
+  __syncwarp();
 }
 
 // A warp's sums for one row tile, and the lane's places in shared memory.
@@ -99,7 +113,7 @@ class StrandSums {
     }
   }
 
-  // An adapter's whole term. Both operands come from L2, and the weights are asked for before wait() is called.
+  // An adapter's whole term. The weights are asked for before wait() is called.
   template <class Wait>
   TEMPER_DEVICE_INLINE void add_low_rank(const Share& share, int row_tile, Wait wait) {
     const LowRankTerm& term = share.job.product.low_rank;
@@ -182,8 +196,8 @@ class Finisher {
   }
 
   // Asked for early, so that it has come when the sums are ready.
-  TEMPER_DEVICE_INLINE void request_operand() {
-    if (row_ < end_row_) ending_.request();
+  TEMPER_DEVICE_INLINE void request_operand(const StreamJob& job) {
+    if (row_ < end_row_) ending_.request(job.operand_patience);
   }
 
   TEMPER_DEVICE_INLINE void finish(const Share& share) {
@@ -204,7 +218,7 @@ class Finisher {
         for (int span = 1; span < job.experts.spans; ++span) sum = sum + span_sum(slot * job.experts.spans + span);
         total = total + float2{pick_weights()[slot] * sum.x, pick_weights()[slot] * sum.y};
       }
-      return ending_.store(total);
+      return ending_.store(total, job.operand_patience);
     }
     if (ending_.is_located()) {
       float2 total{};
@@ -214,7 +228,7 @@ class Finisher {
         for (int span = first; span < first + 4; ++span)
           total = total + (span < share.spans ? span_sum(span) : float2{});
       }
-      return ending_.store(total + adapter);
+      return ending_.store(total + adapter, job.operand_patience);
     }
 #pragma unroll 1
     for (int span = 0; span < share.spans; ++span)
@@ -225,7 +239,7 @@ class Finisher {
   TEMPER_DEVICE_INLINE void next_batch(const StreamJob& job) {
     row_ += job.batch_tiles * kTileRows;
     locate(job);
-    request_operand();
+    request_operand(job);
   }
 
  private:

@@ -28,7 +28,7 @@ TEMPER_DEVICE_INLINE float4 load_share(const MatmulOperand& operand, int64_t sta
 __global__ void __launch_bounds__(kFloatThreads) matmul_float(const __grid_constant__ MatmulParams p) {
   __shared__ float4 slabs[2][kDepth][kFloatTile / kSide + 1];
   let_next_kernel_start();
-  const Tile tile(p, kFloatTile, kFloatTile);
+  const ResultTile tile(p, kFloatTile, kFloatTile);
   const int down = threadIdx.x / kDepth;
   const int across = threadIdx.x % kDepth;
   wait_for_inputs();

@@ -199,6 +199,34 @@ struct Shallow {
   }
 };
 
+struct Realigned {
+  static constexpr std::string_view kName = "realigned";
+  static std::vector<Parameter> parameters() { return {{"rows", {64, 128}}, {"columns", {128, 256}}}; }
+
+  static int shared_bytes(const Config& config, int64_t k) {
+    return static_cast<int>(round_up(k, 16)) / 8 * realigned_plane_bytes(config[0] + config[1]);
+  }
+
+  static bool legal(const Product& product, const Config&) {
+    const auto& [batch, m, n, k, a, b] = product.size();
+    return product.gpu().hopper && product.suits_tensor_cores() && k <= Shallow::kMaxDepth && std::min(m, n) * k >= 8;
+  }
+
+  // A multiprocessor realigns about 75 bytes a nanosecond.
+  static double estimate(const Product& product, const Config& config) {
+    const int64_t rounds = ceil_div(product.tiles(config[0], config[1]), product.gpu().multiprocessors);
+    return 2 + product.conversion_time(false) + product.memory_time() +
+           static_cast<double>(rounds) * shared_bytes(config, product.size().k) / 75e3 +
+           product.arithmetic_time(config[0], config[1], 0.9);
+  }
+
+  void record(Builder& builder, const Product& product, const Config& config) const {
+    const MatmulParams params = product.converted(builder, false);
+    product.launch(builder, matmul_realigned_kernel(params.a.dtype, config[1]), params, config[0], config[1],
+                   4 * config[0], shared_bytes(config, params.k));
+  }
+};
+
 struct Tiled {
   static constexpr std::string_view kName = "tiled";
   static std::vector<Parameter> parameters() { return {{"rows", {32, 64, 128}}}; }
@@ -261,7 +289,7 @@ template <class Family>
 void add_family(Kernels& kernels, const Gpu& gpu) {
   kernels.add({.op = Matmul::kName,
                .name = Family::kName,
-               .version = 4,
+               .version = 5,
                .parameters = Family::parameters(),
                .legal =
                    [&gpu](const Op& op, const Config& config) {
@@ -280,6 +308,7 @@ void add_matmul(Kernels& kernels, const Gpu& gpu) {
   add_family<Vector>(kernels, gpu);
   add_family<SmallBatch>(kernels, gpu);
   add_family<Shallow>(kernels, gpu);
+  add_family<Realigned>(kernels, gpu);
   add_family<Tiled>(kernels, gpu);
   add_family<Float>(kernels, gpu);
   add_family<Library>(kernels, gpu);

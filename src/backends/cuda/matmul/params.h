@@ -29,7 +29,7 @@ struct MatmulParams {
 // A tile is one row by a column for each warp. `vectorized` needs k to be a multiple of 8.
 Kernel<MatmulParams> matmul_vector_kernel(DType b_dtype, bool vectorized);
 
-// These three multiply on tensor cores, so both operands have the same 16-bit type.
+// These four multiply on tensor cores, so both operands have the same 16-bit type.
 constexpr int kSmallBatchMaxWarps = 8;
 // 8, 16 or 32 rows, by 16 or 32 columns; k is a multiple of 8.
 Kernel<MatmulParams> matmul_small_batch_kernel(DType dtype, int rows, int columns);
@@ -42,6 +42,11 @@ constexpr int shallow_band_bytes(int k) { return 16 * ((k + 4) | 1); }
 // 64 rows by up to 128 columns, or 128 by up to 256.
 // `odd` is of k, and then every matrix must start at an even element.
 Kernel<MatmulParams> matmul_shallow_kernel(DType dtype, int rows, bool odd);
+
+// One more vector than the rows take spreads the planes over all banks.
+constexpr int realigned_plane_bytes(int rows) { return 16 * (rows + 1); }
+// For Hopper: 128 or 256 columns, and four threads for each of 64 or 128 rows.
+Kernel<MatmulParams> matmul_realigned_kernel(DType dtype, int columns);
 
 constexpr int kTiledColumns = 128;
 constexpr int kTiledDepth = 64;

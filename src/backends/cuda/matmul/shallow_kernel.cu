@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(kRows == 64 ? 128 : 512) matmul_shallow(const 
   const int warps = blockDim.x / kWarpLanes;
   const int columns = warps / kWarpsDown * kShallowWarpColumns;
   const int bands = kABands + columns / 8;
-  const Tile tile(p, kRows, columns);
+  const ResultTile tile(p, kRows, columns);
   const Bands a(p.a, tile.a_start + tile.row * k, min(p.m - tile.row, int64_t{kRows}), k);
   const Bands b(p.b, tile.b_start + tile.column * k, min(p.n - tile.column, int64_t{columns}), k);
   const auto band_at = [&](int band) { return dynamic_shared_memory() + band * shallow_band_bytes(k); };

@@ -12,7 +12,7 @@ constexpr int kLoadsInFlight = 4;
 template <class B, int kRun>
 __global__ void __launch_bounds__(256) matmul_vector(const MatmulParams p) {
   let_next_kernel_start();
-  const Tile tile(p, 1, blockDim.x / kWarpLanes);
+  const ResultTile tile(p, 1, blockDim.x / kWarpLanes);
   const int warp = warp_index();
   const int64_t a_start = tile.a_start + tile.row * p.k;
   const int64_t b_start = tile.b_start + min(tile.column + warp, p.n - 1) * p.k;
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kSmallBatchMaxWarps* kWarpLanes, 2) matmul_sma
   constexpr int kTurnDepth = 32 * kSteps;
   __shared__ float of_warp[kSmallBatchMaxWarps][kRows][kColumns + 4];
   let_next_kernel_start();
-  const Tile tile(p, kRows, kColumns);
+  const ResultTile tile(p, kRows, kColumns);
   const int warp = warp_index();
   const int warps = blockDim.x / kWarpLanes;
 

@@ -21,14 +21,14 @@ TEMPER_DEVICE_INLINE void store_unsplit(T* target, const float* values) {
 }
 
 // A block's part of the result. Blocks that run together share columns, so b comes from memory once.
-struct Tile {
+struct ResultTile {
   int64_t row;
   int64_t column;
   int64_t a_start;  // Where its matrix starts in each tensor.
   int64_t b_start;
   int64_t out_start;
 
-  TEMPER_DEVICE_INLINE Tile(const MatmulParams& p, int rows, int columns) {
+  TEMPER_DEVICE_INLINE ResultTile(const MatmulParams& p, int rows, int columns) {
     const unsigned matrix = blockIdx.x / p.row_tiles / p.column_tiles;
     row = int64_t{blockIdx.x % p.row_tiles} * rows;
     column = int64_t{blockIdx.x / p.row_tiles % p.column_tiles} * columns;
@@ -64,6 +64,10 @@ struct Tile {
     with_store<1>(p, [&](auto store) { store(down, across, &sum); });
   }
 };
+
+// The row of b that takes each of 32 places, and the reverse. In this order a lane's sums are eight neighbouring
+// columns.
+TEMPER_DEVICE_INLINE int interleaved(unsigned place) { return place % 8 / 2 * 8 + place / 8 * 2 + place % 2; }
 
 // mma() for either 16-bit type.
 template <class T>

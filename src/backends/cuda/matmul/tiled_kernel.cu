@@ -3,6 +3,7 @@
 
 #include "backends/cuda/device/async_copy.cuh"
 #include "backends/cuda/matmul/tile.cuh"
+#include "backends/cuda/matmul/window.cuh"
 
 namespace temper::cuda {
 namespace {
@@ -14,48 +15,11 @@ constexpr int kPassRows = kTiledThreads / kChunks;
 // Swizzled, so that eight rows' chunks fall in different banks.
 TEMPER_DEVICE_INLINE int chunk_offset(int row, int chunk) { return row * kRowBytes + ((chunk ^ (row % 8)) * 16); }
 
-// The row of b that takes each of 32 places. In this order a lane's sums are eight neighbouring columns.
-TEMPER_DEVICE_INLINE int interleaved(int place) { return place % 8 / 2 * 8 + place / 8 * 2 + place % 2; }
-
-// Eight 16-bit elements at any offset, as the two aligned vectors that hold them.
-struct Window {
-  uint32_t words[8];
-
-  TEMPER_DEVICE_INLINE void load(const MatmulOperand& operand, int64_t index) {
-    const int64_t first = index & ~7;
-    const uint16_t* source = static_cast<const uint16_t*>(operand.data) + first;
-    if (first + 16 <= operand.elements) {
-      const auto both = *reinterpret_cast<const Run<uint32_t, 8>*>(source);
-      memcpy(words, &both, sizeof words);
-      return;
-    }
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {  // At the tensor's very end.
-      const auto at = [&](int j) -> uint32_t { return first + j < operand.elements ? source[j] : 0; };
-      words[i] = at(2 * i) | at(2 * i + 1) << 16;
-    }
-  }
-
-  // Drops `skipped` elements and keeps `count`. The shifts are by constants, which keeps the words in registers.
-  TEMPER_DEVICE_INLINE uint4 extract(int skipped, int count) {
-#pragma unroll
-    for (int i = 0; i < 6; ++i) words[i] = (skipped & 4) != 0 ? words[i + 2] : words[i];
-#pragma unroll
-    for (int i = 0; i < 5; ++i) words[i] = (skipped & 2) != 0 ? words[i + 1] : words[i];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const uint32_t mask = count > 2 * i + 1 ? ~0U : (count > 2 * i ? 0xFFFFU : 0);
-      words[i] = __funnelshift_r(words[i], words[i + 1], (skipped & 1) * 16) & mask;
-    }
-    return {words[0], words[1], words[2], words[3]};
-  }
-};
-
 // Brings slabs of a, and below them of b, into shared memory. Rows past the end repeat the last.
 template <int kRows, bool kAligned>
 class SlabLoader {
  public:
-  TEMPER_DEVICE_INLINE SlabLoader(const MatmulParams& p, const Tile& tile) : p_(p) {
+  TEMPER_DEVICE_INLINE SlabLoader(const MatmulParams& p, const ResultTile& tile) : p_(p) {
     const int place = threadIdx.x / kChunks;
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
@@ -87,7 +51,9 @@ class SlabLoader {
       Window windows[kPasses] = {};
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
-        if (count > 0) windows[pass].load(is_a(pass) ? p_.a : p_.b, starts_[pass] + depth);
+        const MatmulOperand& operand = is_a(pass) ? p_.a : p_.b;
+        const int64_t first = starts_[pass] + depth & ~7;
+        if (count > 0) windows[pass].load(static_cast<const uint16_t*>(operand.data) + first, operand.elements - first);
       }
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
@@ -133,7 +99,7 @@ __global__ void __launch_bounds__(kTiledThreads, kRows < 128 || kAligned ? 2 : 1
     matmul_tiled(const __grid_constant__ MatmulParams p) {
   constexpr int kSlabBytes = (kRows + kTiledColumns) * kRowBytes;
   constexpr int kFragments = kRows / 32;
-  const Tile tile(p, kRows, kTiledColumns);
+  const ResultTile tile(p, kRows, kTiledColumns);
   const SlabLoader<kRows, kAligned> loader(p, tile);
   const int warp_row = warp_index() / 4 * (kRows / 2);
   const int warp_column = warp_index() % 4 * 32;

@@ -1,6 +1,7 @@
 // Where there are too few results to fill the GPU, blocks split each result's elements. They leave partial results,
 // and the last to arrive combines those in a fixed order.
 
+#include "backends/cuda/device/crew.cuh"
 #include "backends/cuda/device/group.cuh"
 #include "backends/cuda/reduce/accumulators.cuh"
 
@@ -45,7 +46,7 @@ template <class T, int kRun, class Accumulator>
 __global__ void __launch_bounds__(kReduceThreads) reduce_contiguous(const ReduceParams p) {
   constexpr typename Accumulator::Combine kCombine;
   let_next_kernel_start();
-  const Group group{p.lanes};
+  const RowGroup group{p.lanes};
   const int64_t result = group.index();
   const bool is_writer = group.lane() == 0 && result < p.results;
   wait_for_inputs();
@@ -59,7 +60,7 @@ __global__ void __launch_bounds__(kReduceThreads) reduce_contiguous(const Reduce
 
   if (gridDim.y > 1) {
     if (is_writer) static_cast<Accumulator*>(p.partials)[result * gridDim.y + blockIdx.y] = own;
-    if (!is_last_to_arrive(p.arrivals + blockIdx.x, gridDim.y)) return;
+    if (!whole_block().is_last_to_arrive(p.arrivals + blockIdx.x, gridDim.y)) return;
     own = Accumulator::empty();
     for (int split = group.lane(); split < gridDim.y && result < p.results; split += p.lanes) {
       own = kCombine(own, load_partial<Accumulator>(p, result * gridDim.y + split));
@@ -112,7 +113,7 @@ __global__ void __launch_bounds__(kReduceThreads) reduce_strided(const ReducePar
 
   if (gridDim.y > 1) {
     if (is_writer) static_cast<Accumulator*>(p.partials)[blockIdx.y * p.results + written] = all;
-    if (!is_last_to_arrive(p.arrivals + blockIdx.x, gridDim.y)) return;
+    if (!whole_block().is_last_to_arrive(p.arrivals + blockIdx.x, gridDim.y)) return;
 #pragma unroll
     for (Accumulator& one : own) one = Accumulator::empty();
     for (int split = rank; split < gridDim.y && first < p.results; split += ranks) {

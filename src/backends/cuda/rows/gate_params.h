@@ -4,7 +4,7 @@
 
 namespace temper::cuda {
 
-constexpr int kGateThreads = 256;
+constexpr int kGateThreads = 512;
 
 // Grid: rows.
 struct GateParams {
@@ -14,8 +14,10 @@ struct GateParams {
   const float* weight;
   int width;
   int inputs;
+  Patience x_patience;
+  Patience input_patience;
 };
 
-Kernel<GateParams> gate_kernel(bool half_input);
+Kernel<GateParams> gate_kernel();
 
 }  // namespace temper::cuda

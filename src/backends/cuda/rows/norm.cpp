@@ -19,7 +19,8 @@ double estimate(const Op& op, const Config& config) {
 void record(Builder& builder, const Op& op, const Config& config) {
   const auto& norm = op.as<Norm>();
   const NormParams params{.input = norm_input(builder, norm), .out = builder.activations(norm.out)};
-  if (op.is_decode() && is_vectorized(norm) && Chain::add_norm(builder, params, norm.x.rows())) return;
+  const StreamJob job{.kind = JobKind::Norm, .product = {.epilogue = {.out = params.out}}, .norm = params.input};
+  if (op.is_decode() && is_vectorized(norm) && Chain::add_rows(builder, job, norm.x.rows())) return;
   builder.launch(norm_kernel(is_vectorized(norm)), {blocks(norm.x.rows()), config[0]}, params);
 }
 
@@ -38,7 +39,8 @@ NormInput norm_input(Builder& builder, const Norm& norm) {
           .row_stride = norm.x.row_stride,
           .width = static_cast<int>(norm.x.columns()),
           .epsilon = norm.epsilon,
-          .subtract_mean = norm.kind == NormKind::Layer};
+          .subtract_mean = norm.kind == NormKind::Layer,
+          .patience = builder.posts().patience(builder.address(norm.x))};
 }
 
 void add_norm(Kernels& kernels, const Gpu& /*gpu*/) {

@@ -1,16 +1,19 @@
 #pragma once
 
 #include "backends/cuda/device/crew.cuh"
-#include "backends/cuda/device/reduce.cuh"
+#include "backends/cuda/device/post.cuh"
 #include "backends/cuda/rows/norm_params.h"
 
 namespace temper::cuda {
+
+// How normalize_row() reads x.
+enum class RowLoads { Elements, Vectors, AwaitedVectors };
 
 // Normalises one row and calls emit(column, four values), with zeros past the width. The block's first `threads`
 // threads call this, and take every threads-th vector: that number alone fixes the order of the sums. A thread keeps
 // its first kHeld vectors in registers, and reads any more again. The gain, which comes from memory and not from L2, is
 // asked for before wait() is called, and x after. The block must meet between two calls.
-template <bool kVectorized, int kHeld = 4, class Wait, class Emit>
+template <RowLoads kLoads, int kHeld = 4, class Wait, class Emit>
 TEMPER_DEVICE_INLINE void normalize_row(const NormInput& in, int64_t row, int threads, Wait wait, Emit emit) {
   const float* x = in.x + row * in.row_stride;
   int first;  // Read afresh, or a loop round this call would keep all that follows from it in registers.
@@ -19,14 +22,9 @@ TEMPER_DEVICE_INLINE void normalize_row(const NormInput& in, int64_t row, int th
   const int stride = 4 * threads;
 
   __shared__ float warp_sums[2][kWarpLanes];
-  const auto sum_of_all = [&](float value, float* of_warp) {
-    value = warp_reduce(value, Sum{});
-    if (lane_index() == 0) of_warp[threadIdx.x / kWarpLanes] = value;
-    Crew<1>{threads}.sync();
-    return warp_reduce(lane_index() < threads / kWarpLanes ? of_warp[lane_index()] : 0, Sum{});
-  };
+  const Crew<1> crew{threads};
   const auto load = [&](const float* source, int column, float fill) {
-    if constexpr (kVectorized) {
+    if constexpr (kLoads != RowLoads::Elements) {
       return column < in.width ? *reinterpret_cast<const float4*>(source + column) : float4{fill, fill, fill, fill};
     } else {
       const auto at = [&](int i) { return column + i < in.width ? source[column + i] : fill; };
@@ -34,38 +32,51 @@ TEMPER_DEVICE_INLINE void normalize_row(const NormInput& in, int64_t row, int th
     }
   };
 
+  float mean = 0;
+  const auto load_centred = [&]<int kCount>(float4(&vectors)[kCount], int column) {
+    constexpr bool kAwaits = kLoads == RowLoads::AwaitedVectors;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) vectors[i] = load(x, kAwaits ? in.width : column + i * stride, mean);
+    if constexpr (kAwaits) {
+      await<float>(vectors, in.patience,
+                   [&](int i) { return column + i * stride < in.width ? x + column + i * stride : nullptr; });
+    }
+#pragma unroll
+    for (float4& v : vectors) v = {v.x - mean, v.y - mean, v.z - mean, v.w - mean};
+  };
+  const auto centred = [&](int column) {
+    float4 vector[1];
+    load_centred(vector, column);
+    return vector[0];
+  };
+
   float4 gains[kHeld];
 #pragma unroll
   for (int i = 0; i < kHeld; ++i) gains[i] = load(in.gain, first + i * stride, 0);
   wait();
 
-  float mean = 0;
   if (in.subtract_mean) {
+    float sum = 0;
 #pragma unroll 1
     for (int column = first; column < in.width; column += stride) {
-      const float4 v = load(x, column, 0);
-      mean += (v.x + v.y) + (v.z + v.w);
+      const float4 v = centred(column);
+      sum += (v.x + v.y) + (v.z + v.w);
     }
-    mean = sum_of_all(mean, warp_sums[0]) / static_cast<float>(in.width);
+    mean = crew.sum(sum, warp_sums[0]) / static_cast<float>(in.width);
   }
-  const auto centred = [&](int column) {
-    const float4 v = load(x, column, mean);
-    return float4{v.x - mean, v.y - mean, v.z - mean, v.w - mean};
-  };
   const auto add_squares = [](float4 v, float sum) {
     return fmaf(v.x, v.x, fmaf(v.y, v.y, fmaf(v.z, v.z, fmaf(v.w, v.w, sum))));
   };
 
   float4 held[kHeld];
-#pragma unroll
-  for (int i = 0; i < kHeld; ++i) held[i] = centred(first + i * stride);
+  load_centred(held, first);
   float squares = 0;
 #pragma unroll
   for (const float4& v : held) squares = add_squares(v, squares);
 #pragma unroll 1
   for (int column = first + kHeld * stride; column < in.width; column += stride)
     squares = add_squares(centred(column), squares);
-  const float scale = rsqrtf(__fdividef(sum_of_all(squares, warp_sums[1]), static_cast<float>(in.width)) + in.epsilon);
+  const float scale = rsqrtf(__fdividef(crew.sum(squares, warp_sums[1]), static_cast<float>(in.width)) + in.epsilon);
 
   const auto finish = [&](int column, float4 v, float4 gain) {
     const float4 bias = in.bias == nullptr ? float4{} : load(in.bias, column, 0);

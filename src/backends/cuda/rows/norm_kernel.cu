@@ -8,7 +8,8 @@ namespace {
 template <bool kVectorized>
 __global__ void __launch_bounds__(1024) normalize(const NormParams p) {
   let_next_kernel_start();
-  normalize_row<kVectorized>(p.input, blockIdx.x, blockDim.x, wait_for_inputs, [&](int column, float4 values) {
+  constexpr RowLoads kLoads = kVectorized ? RowLoads::Vectors : RowLoads::Elements;
+  normalize_row<kLoads>(p.input, blockIdx.x, blockDim.x, wait_for_inputs, [&](int column, float4 values) {
     if constexpr (kVectorized) {
       store(p.out, blockIdx.x, column, values);
     } else {

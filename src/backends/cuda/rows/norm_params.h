@@ -15,6 +15,7 @@ struct NormInput {
   int width;
   float epsilon;
   bool subtract_mean;
+  Patience patience = 0;  // For x.
 };
 
 // Grid: rows.

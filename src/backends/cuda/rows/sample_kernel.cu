@@ -1,6 +1,7 @@
 // Sampling without a sort. The whole GPU adjusts the logits and finds the maximum of each slice of 128. From those
 // maxima, one block a row works out a floor that no drawn token can be below, and so reads only a few slices.
 
+#include "backends/cuda/device/math.cuh"
 #include "backends/cuda/device/reduce.cuh"
 #include "backends/cuda/rows/sample_params.h"
 
@@ -53,16 +54,6 @@ TEMPER_DEVICE_INLINE void add_weight(Weight& bin, Weight weight) {
   const uint32_t before = atomicAdd(&halves[0], static_cast<uint32_t>(weight));
   const auto carry = static_cast<uint32_t>((weight + before) >> 32);
   if (carry != 0) atomicAdd(&halves[1], carry);
-}
-
-// Unsigned integers in the order of the floats.
-TEMPER_DEVICE_INLINE uint32_t ordered(float value) {
-  const uint32_t bits = __float_as_uint(value);
-  return bits >> 31 != 0 ? ~bits : bits | 0x80000000U;
-}
-
-TEMPER_DEVICE_INLINE float from_ordered(uint32_t key) {
-  return __uint_as_float(key >> 31 != 0 ? key & 0x7FFFFFFFU : ~key);
 }
 
 // The largest value such that those at least as large weigh `target`, found a byte at a time; minus infinity if all

@@ -10,6 +10,8 @@ namespace temper::cuda {
 // What a kernel's own __shared__ variables take beside Grid::shared_bytes, which is aligned to this.
 constexpr int kStaticSharedBytes = 1024;
 
+constexpr int64_t kMaxGridYZ = 65535;  // Blocks along either.
+
 struct Grid {
   dim3 blocks;
   int threads = 0;

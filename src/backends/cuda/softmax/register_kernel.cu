@@ -74,7 +74,7 @@ struct Slice {
 template <class T, int kRun, int kHeld>
 __global__ void __launch_bounds__(1024) softmax_in_registers(const SoftmaxParams p) {
   let_next_kernel_start();
-  const Group group{p.lanes};
+  const RowGroup group{p.lanes};
   const bool is_split = p.slices > 1;
   const int64_t row = is_split ? blockIdx.x / p.slices : group.index();
   const int slice_index = is_split ? blockIdx.x % p.slices : 0;
