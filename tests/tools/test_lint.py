@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lint import layers
+from lint import layers, type_names
 from lint.tidy import Tidy
 
 
@@ -44,6 +44,27 @@ def test_include_direction(tmp_path, file, line, header, fault):
         assert len(found) == 1 and found[0].startswith(file) and fault in found[0]
     else:
         assert found == []
+
+
+@pytest.mark.parametrize(
+    ("namespace", "text", "clashes"),
+    [
+        ("a", "struct Tile {\n};", True),
+        ("a", "template <int N>\nclass alignas(16) Tile final : public Base {\n};", True),
+        ("a", "enum class Tile : uint8_t { Wide };", True),
+        ("a", "namespace {\n}  // namespace\nstruct Tile {};", True),
+        ("a::b", "struct Tile {};", False),
+        ("a", "namespace {\nstruct Tile {};\n}  // namespace", False),
+        ("a", "struct Tile;\nenum class Tile : int;", False),
+        ("a", "template <>\nstruct Tile<2> {};", False),
+        ("a", "struct Outer {\n  struct Tile {};\n};", False),
+    ],
+)
+def test_type_names(tmp_path, namespace, text, clashes):
+    first = write(tmp_path, "first.h", "namespace a {\nstruct Tile {};\n}  // namespace a\n")
+    second = write(tmp_path, "second.cu", f"namespace {namespace} {{\n{text}\n}}  // namespace {namespace}\n")
+    found = list(type_names.violations(tmp_path, [first, second], {first}))
+    assert [line.partition(" ")[2] for line in found] == ["a::Tile is also defined at first.h:2"] * clashes
 
 
 CONFIG = "Checks: -*,modernize-use-nullptr\nWarningsAsErrors: '*'\nHeaderFilterRegex: '.*'\n"

@@ -1,4 +1,4 @@
-"""Checks format, static analysis, types and include direction."""
+"""Checks format, static analysis, types, include direction and the names of C++ types."""
 
 import argparse
 import subprocess
@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from lint import layers
+from lint import layers, type_names
 from lint.tidy import Tidy
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -44,6 +44,7 @@ def main() -> int:
             parser.error(f"{path} is not in the repository")
 
     files = files_under(ROOT / folder for folder in FOLDERS)
+    linked = [file for file in files if file.suffix in C_FAMILY and file.suffix != ".metal"]
     if args.paths:
         given = [path.resolve() for path in args.paths]
         files = [file for file in files if any(file.is_relative_to(path) for path in given)]
@@ -52,11 +53,13 @@ def main() -> int:
     typed = [file for file in python if not file.is_relative_to(ROOT / "tests")]
 
     violations = list(layers.violations(ROOT, sources))
-    for violation in violations:
+    clashes = list(type_names.violations(ROOT, linked, set(sources)))
+    for violation in violations + clashes:
         print(violation, flush=True)
     module = [sys.executable, "-m"]
     results = {
         "layers": not violations,
+        "type names": not clashes,
         "clang-format": passes([args.clang_format, "--dry-run", "--Werror"], sources),
         "ruff check": passes([*module, "ruff", "check", "--quiet"], python),
         "ruff format": passes([*module, "ruff", "format", "--check", "--quiet"], python),
