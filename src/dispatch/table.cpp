@@ -70,17 +70,21 @@ SizeRange SizeRange::whole_buckets() const {
 Region Region::parse(std::string_view text) {
   require(std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~'; }), "a problem must be plain text");
   Region region{.op = std::string(take(text, " "))};
+  require(is_name(region.op), "an operator's name is malformed");
   const std::string_view kind = take(text, " ");
   require(kind == "decode" || kind == "prompt", "'decode' or 'prompt' must follow the operator");
   region.row_kind = kind == "decode" ? RowKind::Decode : RowKind::Prompt;
   while (!text.empty()) {
     std::string_view word = take(text, " ");
+    require(word != "->", "a problem cannot hold '->', which ends it in a table");
+    if (word.empty()) continue;
     if (word.find('=') == std::string_view::npos) {
       region.traits += fmt::format("{}{}", region.traits.empty() ? "" : " ", word);
       continue;
     }
     SizeRange range{.axis = std::string(take(word, "=")), .low = number<int64_t>(take(word, ".."))};
     range.high = word.empty() ? range.low : number<int64_t>(word);
+    require(is_name(range.axis), "a size's name is malformed");
     require(1 <= range.low && range.low <= range.high && range.high <= kMaxSize, "{} is out of range", range.axis);
     require(region.sizes.size() < kMaxAxes, "a problem has at most {} sizes", kMaxAxes);
     region.sizes.push_back(std::move(range));
