@@ -77,7 +77,7 @@ void time_lookups(const tune::Log& device, const TuningTable& table) {
 }
 
 std::string score_row(const tune::Evaluation& device, std::string_view choices, const tune::Score& score) {
-  return fmt::format("| {} | {} | {} | {} | {:.1f}% | {:.1f}% | {:.3f} |\n", device.stamp.device, device.stamp.family,
+  return fmt::format("| {} | {} | {} | {} | {:.2f}% | {:.1f}% | {:.3f} |\n", device.stamp.device, device.stamp.family,
                      device.points, choices, 100 * score.share_of_best, 100 * score.worst_regret, score.gain);
 }
 
