@@ -16,8 +16,10 @@ LogSilence::~LogSilence() { --silences; }
 
 void set_log_level(LogLevel level) { threshold = level; }
 
+bool is_logged(LogLevel level) { return level >= threshold && silences == 0; }
+
 void detail::log(LogLevel level, fmt::string_view format, fmt::format_args args) {
-  if (level < threshold || silences > 0) return;
+  if (!is_logged(level)) return;
   const std::string line = (level == LogLevel::Warning ? "warning: " : "") + fmt::vformat(format, args) + '\n';
   std::fwrite(line.data(), 1, line.size(), stderr);  // One write, so that threads do not interleave.
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "core/log.h"
+
 namespace temper {
 
 // While one exists, its thread logs nothing.
@@ -10,5 +12,8 @@ class LogSilence {
   LogSilence& operator=(const LogSilence&) = delete;
   ~LogSilence();
 };
+
+// Whether a message of this level would be written, by this thread.
+bool is_logged(LogLevel level);
 
 }  // namespace temper

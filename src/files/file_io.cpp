@@ -10,9 +10,11 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <memory>
 #include <utility>
 
+#include "core/ascii.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "files/saved_text.h"
@@ -47,8 +49,8 @@ void refuse_placeholder(const std::string& path, std::string_view head) {
   require(!head.empty(), "{} is empty", path);
   require(!head.starts_with("version https://git-lfs"),
           "{} is a Git LFS pointer, not the file itself; fetch it with 'git lfs pull'", path);
-  std::string start(head.substr(std::min(head.find_first_not_of(" \t\r\n\xEF\xBB\xBF"), head.size()), 16));
-  for (char& letter : start) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string start =
+      ascii_lower(head.substr(std::min(head.find_first_not_of(" \t\r\n\xEF\xBB\xBF"), head.size()), 16));
   for (const std::string_view tag : {"<!doctype", "<html", "<head", "<?xml"}) {
     require(!start.starts_with(tag), "{} is an HTML or XML page, not the file itself; download it again", path);
   }
@@ -81,6 +83,8 @@ OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
   if (::stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
     descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CLOEXEC);  // A rename would replace the device itself.
   } else {
+    std::error_code missing;  // A rename would replace a link, and leave its target as it was.
+    if (const auto target = std::filesystem::canonical(path_, missing); !missing) path_ = target;
     static std::atomic<int> serial;
     temporary_path_ = fmt::format("{}.{}-{}.partial", path_, ::getpid(), serial++);
     descriptor_ = ::open(temporary_path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);

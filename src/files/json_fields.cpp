@@ -48,8 +48,9 @@ int64_t Fields::integer(std::string_view name, std::optional<int64_t> otherwise,
   const Json* value = find(name);
   if (!value && otherwise) return *otherwise;
   const double near = value && value->is_number() ? value->get<double>() : NAN;
-  const bool fits =
-      std::trunc(near) == near && (std::abs(near) < 0x1p63 || (value->is_number_integer() && near == 0x1p63));
+  const bool fits = value && value->is_number_integer()
+                        ? !value->is_number_unsigned() || value->get<uint64_t>() <= INT64_MAX
+                        : std::trunc(near) == near && std::abs(near) < 0x1p63;
   check(fits && value->get<int64_t>() >= least && value->get<int64_t>() <= most, name,
         fmt::format("a whole number from {} to {}", least, most));
   return value->get<int64_t>();

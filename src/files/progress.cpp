@@ -7,6 +7,7 @@
 #include <cstdio>
 
 #include "core/log.h"
+#include "core/log_silence.h"
 
 namespace temper {
 namespace {
@@ -24,7 +25,7 @@ ProgressBar::ProgressBar(std::string label, int64_t total_bytes, int64_t done_by
     : label_(std::move(label)),
       total_bytes_(total_bytes),
       first_bytes_(done_bytes),
-      on_terminal_(::isatty(STDERR_FILENO) != 0) {}
+      on_terminal_(::isatty(STDERR_FILENO) != 0 && is_logged(LogLevel::Info)) {}
 
 ProgressBar::~ProgressBar() {
   if (line_open_) std::fputc('\n', stderr);

@@ -36,7 +36,12 @@ Weight read_tensor(const MappedFile& file, uint64_t data_start, const std::strin
   const std::optional<DType> dtype = dtype_from_name(spelling);
   require(dtype && is_float(*dtype), "{}: tensor {} has type {}; the supported types are F32, F16 and BF16",
           file.path(), quote(name), quote(spelling));
-  const Shape shape(*extents);
+  Shape shape;
+  try {
+    shape = Shape(*extents);
+  } catch (const Error& error) {
+    fail("{} is damaged: for {}, {}", file.path(), quote(name), error.what());
+  }
   require(range->back() - range->front() == size_bytes(*dtype, shape.elements()),
           "{} is damaged: the offsets of tensor {} do not match its shape {}", file.path(), quote(name), shape.str());
   return file.weight(name, *dtype, shape, data_start + range->front());

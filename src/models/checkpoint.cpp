@@ -1,5 +1,6 @@
 #include "models/checkpoint.h"
 
+#include <algorithm>
 #include <charconv>
 #include <filesystem>
 
@@ -14,15 +15,24 @@ namespace temper {
 
 void Checkpoint::require_not_at(const std::string& output) const {
   std::error_code missing;
-  require(!std::filesystem::equivalent(path, output, missing),
-          "{} is the model being read; give the output another name", output);
+  const auto is_output = [&](const std::filesystem::path& file) {
+    return std::filesystem::equivalent(file, output, missing);
+  };
+  bool is_read = is_output(path) || std::ranges::any_of(shards, is_output);
+  for (const auto& entry : std::filesystem::directory_iterator(path, missing)) {
+    is_read |= entry.path().extension() == ".safetensors" && is_output(entry.path());
+  }
+  require(!is_read, "{} is the model being read; give the output another name", output);
 }
 
 Checkpoint open_checkpoint(const std::string& path, WithTokenizer tokenizer) {
   if (!is_folder(path)) {
     require(!path.ends_with(".safetensors"), "{} is only a model's weights: name the folder that holds it", path);
     GgufFile file = read_gguf(path);
-    return {.path = path, .metadata = std::move(file.metadata), .tensors = std::move(file.tensors)};
+    return {.path = path,
+            .metadata = std::move(file.metadata),
+            .tensors = std::move(file.tensors),
+            .shards = std::move(file.paths)};
   }
   Checkpoint checkpoint = import_folder(path);
   if (tokenizer == WithTokenizer::Yes) {

@@ -15,9 +15,10 @@ struct Checkpoint {
   std::string path;
   Metadata metadata;
   std::vector<Weight> tensors;
-  bool from_folder = false;  // Its tensors have the types and the order of `transformers`: see gguf_order.h.
+  std::vector<std::string> shards;  // Of a GGUF file.
+  bool from_folder = false;         // Its tensors have the types and the order of `transformers`: see gguf_order.h.
 
-  // Throws if writing `output` would replace the model's file.
+  // Throws if writing `output` would replace a file of the model's weights.
   void require_not_at(const std::string& output) const;
 };
 

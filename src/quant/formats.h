@@ -34,13 +34,7 @@
 
 namespace temper::quant {
 
-// The DType of a format: kDTypeOf<Q4_K> is DType::Q4_K.
-template <class Format>
-inline constexpr DType kDTypeOf = Format::kIsNotABlockFormat;
-
-#define TEMPER_DESCRIBE(name, id, weights, bytes)      \
-  template <>                                          \
-  inline constexpr DType kDTypeOf<name> = DType::name; \
+#define TEMPER_DESCRIBE(name, id, weights, bytes) \
   static_assert(name::kWeights == (weights) && sizeof(name::Block) == (bytes) && alignof(name::Block) == 1);
 TEMPER_BLOCK_FORMATS(TEMPER_DESCRIBE)
 #undef TEMPER_DESCRIBE

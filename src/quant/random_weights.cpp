@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/split_mix.h"
 #include "quant/codec.h"
 #include "quant/fields.h"
 #include "quant/formats.h"
@@ -20,12 +21,7 @@ class RandomBits {
  public:
   explicit RandomBits(uint64_t seed) : state_(seed) { state_ = next(); }
 
-  uint64_t next() {
-    uint64_t bits = state_ += 0x9E3779B97F4A7C15U;
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
-    return bits ^ (bits >> 31);
-  }
+  uint64_t next() { return split_mix(state_); }
 
   // Uniform in [-1, 1).
   float centred() { return static_cast<float>(static_cast<int32_t>(next())) * 0x1p-31F; }

@@ -61,6 +61,11 @@ def test_no_output_replaces_the_model(temper, synth_model, tmp_path):
     assert model.read_bytes() == synth_model("tiny-llama").read_bytes()
 
 
+def test_no_output_replaces_the_weights_of_a_folder(temper, real_model, tmp_path):
+    folder = shutil.copytree(real_model, tmp_path / "model")
+    assert "the model being read" in temper.error("convert", folder, folder / "model.safetensors")
+
+
 def test_check_refuses_what_a_model_would_ignore(temper, synth_model):
     for flags in (["--op", "norm"], ["--filter", "rows=1"], ["--shard", "1/2"]):
         assert flags[0] in temper.error("check", "-m", synth_model("tiny-llama"), *flags, status=2)

@@ -34,5 +34,6 @@ def test_a_model_split_by_llama_cpp(temper, logits, synth_model, llama_cpp, tmp_
     expected = logits(model, TOKENS)
     for shard in (first, second):
         assert (logits(shard, TOKENS) == expected).all()
+    assert "the model being read" in temper.error("logits", "-m", first, "--tokens", 1, "-o", second)
     third.unlink()
     assert third.name in temper.error("inspect", first)

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "files/json.h"
+#include "files/json_fields.h"
 #include "support/errors.h"
 #include "support/temp_folder.h"
 
@@ -33,6 +34,24 @@ TEST(OutputFile, ReplacesTheOldFileOnlyWhenCommitted) {
   write_file(path, "new");
   EXPECT_EQ(read_text_file(path), "new");
   EXPECT_ERROR(write_file(path + "/below", ""), "cannot write");
+}
+
+TEST(OutputFile, WritesThroughALink) {
+  const TempFolder folder;
+  const std::string path = folder.write("out", "old");
+  std::filesystem::create_symlink(path, path + ".link");
+  write_file(path + ".link", "new");
+  EXPECT_EQ(read_text_file(path), "new");
+  EXPECT_TRUE(std::filesystem::is_symlink(path + ".link"));
+}
+
+TEST(Fields, TakeEveryInt64AndNoMore) {
+  const Json json =
+      parse_json(R"({"low": -9223372036854775808, "high": 9223372036854775807, "past": 9223372036854775808})", "it");
+  const Fields fields(json, "it");
+  EXPECT_EQ(fields.integer("low", 0, INT64_MIN, INT64_MAX), INT64_MIN);
+  EXPECT_EQ(fields.integer("high", 0, INT64_MIN, INT64_MAX), INT64_MAX);
+  EXPECT_ERROR(fields.integer("past", 0, INT64_MIN, INT64_MAX), "a whole number");
 }
 
 TEST(Json, KeepsTheOrderOfKeys) {

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <map>
 
+#include "core/ascii.h"
 #include "core/error.h"
 #include "files/file_io.h"
 
@@ -12,12 +13,6 @@ namespace {
 
 constexpr auto kNone = std::string_view::npos;
 constexpr std::string_view kExtension = ".gguf";
-
-std::string lower(std::string_view text) {
-  std::string result(text);
-  for (char& letter : result) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return result;
-}
 
 // The hub's own rule for an owner or a name. Two hyphens would be ambiguous in the cache's folder names.
 bool is_name(std::string_view text) {
@@ -28,7 +23,7 @@ bool is_name(std::string_view text) {
 
 // GGUF files that accompany a model: vision projectors, importance matrices and draft heads.
 bool is_accessory(std::string_view path) {
-  const std::string name = lower(path.substr(path.rfind('/') + 1));
+  const std::string name = ascii_lower(path.substr(path.rfind('/') + 1));
   return name.find("mmproj") != kNone || name.find("imatrix.") != kNone || name.starts_with("mtp-") ||
          name.starts_with("eagle3-") || name.starts_with("dflash-") || name.starts_with("dspark-");
 }
@@ -60,8 +55,8 @@ std::map<std::string, int> gguf_models(std::span<const std::string> paths) {
 
 // As a whole word: F16 is not in "BF16", nor Q4_K in "Q4_K_M".
 bool has_quant(std::string_view stem, std::string_view quant) {
-  const std::string name = "/" + lower(stem) + ".gguf/";
-  const std::string word = lower(quant);
+  const std::string name = "/" + ascii_lower(stem) + ".gguf/";
+  const std::string word = ascii_lower(quant);
   for (size_t at = name.find(word, 1); at != kNone; at = name.find(word, at + 1)) {
     const bool starts = std::string_view("-._/").find(name[at - 1]) != kNone;
     if (starts && std::string_view("-./").find(name[at + word.size()]) != kNone) return true;
