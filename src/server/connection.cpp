@@ -7,6 +7,7 @@
 #include <boost/beast/http/string_body.hpp>
 #include <utility>
 
+#include "core/ascii.h"
 #include "server/responses.h"
 #include "text/chat.h"
 
@@ -25,9 +26,7 @@ HttpRequest head_of(const http::request<http::string_body>& message) {
   HttpRequest request{.method = message.method() == http::verb::head ? "GET" : std::string(message.method_string()),
                       .path = target.substr(0, target.find('?'))};
   for (const auto& field : message) {
-    std::string name(field.name_string());
-    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    request.headers[name] = std::string(field.value());
+    request.headers[ascii_lower(std::string(field.name_string()))] = std::string(field.value());
   }
   return request;
 }
@@ -35,6 +34,7 @@ HttpRequest head_of(const http::request<http::string_body>& message) {
 class HttpConnection final : public Connection, public Exchange, public std::enable_shared_from_this<HttpConnection> {
  public:
   HttpConnection(tcp::socket socket, Site& site) : socket_(std::move(socket)), site_(site) {}
+  ~HttpConnection() override { hold_body(0); }  // Not when it closes: the body may still wait for a worker.
 
   void start() {
     error_code ignored;
@@ -95,7 +95,6 @@ class HttpConnection final : public Connection, public Exchange, public std::ena
     const auto self = shared_from_this();
     error_code ignored;
     socket_.close(ignored);
-    hold_body(0);
     site_.connections.erase(self);
     abort();
   }
@@ -176,8 +175,8 @@ class HttpConnection final : public Connection, public Exchange, public std::ena
   }
 
   bool hold_body(int64_t bytes) {
-    site_.held_body_bytes += bytes - std::exchange(held_body_bytes_, bytes);
-    return bytes == 0 || site_.held_body_bytes <= kMaxHeldBodyBytes;
+    const int64_t total = *all_body_bytes_ += bytes - std::exchange(held_body_bytes_, bytes);
+    return bytes == 0 || total <= kMaxHeldBodyBytes;
   }
 
   void refuse_body() { refuse(error_response(413, fmt::format("the body is longer than {} bytes", kMaxRequestBytes))); }
@@ -259,6 +258,7 @@ class HttpConnection final : public Connection, public Exchange, public std::ena
   std::optional<http::request_parser<http::string_body>> parser_;
   HttpRequest request_;
   int64_t held_body_bytes_ = 0;
+  std::shared_ptr<std::atomic<int64_t>> all_body_bytes_ = site_.held_body_bytes;
 
   std::string common_headers_;
   bool keep_alive_ = true;

@@ -2,6 +2,7 @@
 
 // One client's socket: the requests that arrive on it, and their answers. All of it belongs to the server's thread.
 
+#include <atomic>
 #include <boost/asio/ip/tcp.hpp>
 #include <chrono>
 #include <memory>
@@ -13,8 +14,8 @@ namespace temper::server {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::chrono::seconds kLinger{
-    2};  // Closing on unread input would discard the answer on its way to the client.
+// Closing on unread input would discard the answer on its way to the client.
+constexpr std::chrono::seconds kLinger{2};
 
 inline Clock::time_point seconds_from_now(double seconds) {
   return Clock::now() + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
@@ -33,7 +34,8 @@ struct Site {
   HttpOptions options;
   HttpHandlers handlers;
   std::set<std::shared_ptr<Connection>> connections;
-  int64_t held_body_bytes = 0;
+  // A worker that is still reading a body keeps its connection, and may let go of it after the site has gone.
+  std::shared_ptr<std::atomic<int64_t>> held_body_bytes = std::make_shared<std::atomic<int64_t>>(0);
   bool draining = false;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Reading the body of a request for completions. Each function throws an Error that names the field at fault.
+// Reading the body of a request for completions. Each function throws an Error for a bad body.
 
 #include <memory>
 #include <vector>
@@ -39,7 +39,7 @@ Order read_order(Api api, Json body, const Service& service, const AdapterScales
 ChatTurn read_chat(Json body, const Service& service);
 // A list of {"id", "scale"}. An adapter that it leaves out has the scale 0.
 AdapterScales read_adapter_scales(const Json& list, const Service& service);
-// A text, or a list of tokens and texts. Special tokens are added only around a lone text, or before a first one.
+// A text, or a list of tokens and texts. Special tokens are added only around the first part, if it is a text.
 std::vector<Token> read_tokens(const Json& value, const Service& service, EncodeOptions options);
 
 }  // namespace temper::server

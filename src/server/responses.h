@@ -25,7 +25,7 @@ std::string to_text(const Json& value);
 HttpResponse json_response(const Json& value);
 // In OpenAI's form.
 HttpResponse error_response(int status, std::string_view message);
-// For what was thrown while a request was read: an Error is the client's fault, and anything else is ours.
+// For what was thrown while a request was read. An Error other than OutOfMemory is the client's fault.
 HttpResponse error_response(const std::exception& error);
 
 }  // namespace temper::server

@@ -57,9 +57,18 @@ struct Server::Route {
     const auto* found = std::ranges::find_if(kRoutes, [&](const Route& route) {
       const bool here = route.path.ends_with('*') ? path.starts_with(route.path.substr(0, route.path.size() - 1))
                                                   : path == route.path;
-      return here && (method.empty() || method == route.method);
+      return here && method == route.method;
     });
     return found == std::end(kRoutes) ? nullptr : found;
+  }
+
+  // As the header Allow lists them.
+  static std::string methods_of(std::string_view path) {
+    std::string methods;
+    for (const std::string_view method : {"GET", "POST"}) {
+      if (find(method, path) != nullptr) methods += fmt::format("{}{}", methods.empty() ? "" : ", ", method);
+    }
+    return methods;
   }
 };
 
@@ -129,9 +138,9 @@ std::optional<HttpResponse> Server::screen(const HttpRequest& request) const {
   }
   const Route* route = Route::find(request.method, request.path);
   if (!(route && route->is_public()) && !is_authorised(request)) return error_response(401, "Invalid API Key");
-  if (const Route* other = Route::find("", request.path); !route && other) {
-    HttpResponse refusal = error_response(405, fmt::format("{} takes {}", quote(request.path), other->method));
-    refusal.headers = fmt::format("Allow: {}\r\n", other->method);
+  if (const std::string methods = Route::methods_of(request.path); !route && !methods.empty()) {
+    HttpResponse refusal = error_response(405, fmt::format("{} takes {}", quote(request.path), methods));
+    refusal.headers = fmt::format("Allow: {}\r\n", methods);
     return refusal;
   }
   if (!route || (route->kind == Route::Kind::Page && options_.no_chat_page)) {

@@ -21,7 +21,7 @@ void Detokenizer::StopMatcher::advance(char byte) {
 }
 
 Detokenizer::Detokenizer(const Tokenizer& tokenizer, Options options)
-    : tokenizer_(&tokenizer), show_special_(options.show_special), shown_(std::move(options.shown)) {
+    : tokenizer_(&tokenizer), shown_(std::move(options.shown)) {
   for (std::string& stop : options.stop) {
     // Made valid, a stop string can match only whole characters.
     if (!stop.empty()) stops_.emplace_back(take_characters(stop, true));
@@ -29,7 +29,7 @@ Detokenizer::Detokenizer(const Tokenizer& tokenizer, Options options)
 }
 
 std::string Detokenizer::push(Token token) {
-  const bool hidden = tokenizer_->is_control(token) && !show_special_ && std::ranges::count(shown_, token) == 0;
+  const bool hidden = tokenizer_->is_control(token) && std::ranges::count(shown_, token) == 0;
   if (stopped() || hidden) return {};
   partial_character_ += tokenizer_->piece(token);
   return release(take_characters(partial_character_, false));

@@ -15,8 +15,7 @@ class Detokenizer {
  public:
   struct Options {
     std::vector<std::string> stop;  // The text ends before the first of these to be completed.
-    bool show_special = false;      // Spells control tokens out. They can complete a stop string only if shown.
-    std::vector<Token> shown;       // Control tokens that are spelled out in any case.
+    std::vector<Token> shown;       // Control tokens that are spelled out. No others can complete a stop string.
   };
 
   Detokenizer(const Tokenizer& tokenizer, Options options);
@@ -43,7 +42,6 @@ class Detokenizer {
   std::string release(std::string_view characters);
 
   const Tokenizer* tokenizer_;
-  bool show_special_;
   std::vector<Token> shown_;
   std::vector<StopMatcher> stops_;
   std::string partial_character_;

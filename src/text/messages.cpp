@@ -44,23 +44,6 @@ Value join(const List& texts, std::string_view separator) {
   return jinja::string_method("join")(Value::text(separator), {{Value(texts)}});
 }
 
-// Content as a string. A list of parts must hold only text.
-Value flatten(const Value& content) {
-  if (!content.is_list()) return jinja::to_string(content);
-  List texts;
-  for (const Value& part : content.list()) {
-    check(part.is_dict() || part.is_string(), "a part of the content", "an object", part);
-    const Value text = part.is_dict() ? part.dict().get("text") : part;
-    if (const Value type = part.is_dict() ? part.dict().get("type") : Value();
-        !text.is_string() && type.is_string() && type.view() != "text") {
-      fail("content of type {} is not supported; only text is", quote(type.view()));
-    }
-    check(text.is_string(), "the text of a part", "a string", text);
-    texts.push_back(text);
-  }
-  return join(texts, "\n");
-}
-
 bool is_list_of_parts(const Value& content) {
   const auto is_part = [](const Value& part) {
     return part.is_dict() && (part.dict().contains(Value::text("type")) || part.dict().contains(Value::text("text")));
@@ -82,7 +65,7 @@ void normalize_content(Dict& message, const MessageStyle& style) {
   const bool is_result = role.view() == "tool" || role.view() == "ipython";
   if (content.is_string() || (is_result && !is_list_of_parts(content))) return;
   check(content.is_list(), "the content", "a string or a list of parts", content);
-  Value text = flatten(content);
+  Value text = flatten_content(content);
   if (std::ranges::find(style.roles_with_parts, role.view()) == style.roles_with_parts.end())
     message.set("content", std::move(text));
 }
@@ -143,7 +126,7 @@ void join_system_messages(List& messages) {
   if (std::none_of(messages.begin() + 1, messages.end(), is_system)) return;
   List texts;
   for (const Value& message : messages) {
-    if (is_system(message)) texts.push_back(flatten(message.dict().get("content")));
+    if (is_system(message)) texts.push_back(flatten_content(message.dict().get("content")));
   }
   Dict joined;
   joined.set("role", Value::text("system"));
@@ -153,6 +136,22 @@ void join_system_messages(List& messages) {
 }
 
 }  // namespace
+
+Value flatten_content(const Value& content) {
+  if (!content.is_list()) return jinja::to_string(content);
+  List texts;
+  for (const Value& part : content.list()) {
+    check(part.is_dict() || part.is_string(), "a part of the content", "an object", part);
+    const Value text = part.is_dict() ? part.dict().get("text") : part;
+    if (const Value type = part.is_dict() ? part.dict().get("type") : Value();
+        !text.is_string() && type.is_string() && type.view() != "text") {
+      fail("content of type {} is not supported; only text is", quote(type.view()));
+    }
+    check(text.is_string(), "the text of a part", "a string", text);
+    texts.push_back(text);
+  }
+  return join(texts, "\n");
+}
 
 Value normalize_messages(const Value& messages, const MessageStyle& style) {
   check(messages.is_list(), "'messages'", "a list", messages);

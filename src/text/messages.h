@@ -23,6 +23,9 @@ struct MessageStyle {
   bool one_system_message = false;            // All system messages are joined into one, at the start.
 };
 
+// A list of parts must hold only text, which is joined. Any other value is printed.
+jinja::Value flatten_content(const jinja::Value& content);
+
 // Checks the "messages" of a request, and gives them the template's style. Nulls and empty tool_calls are dropped.
 jinja::Value normalize_messages(const jinja::Value& messages, const MessageStyle& style);
 

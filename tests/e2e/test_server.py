@@ -196,6 +196,7 @@ def test_lookups(server):
     assert server("/apply-template", {"messages": begun}) == {"prompt": prompt + "Well,"}
     assert server("/nothing", status=404)["type"] == "not_found_error"
     assert "takes POST" in server(CHAT, status=405)["message"]
+    assert "takes GET, POST" in server("/lora-adapters", status=405, method="PUT")["message"]
 
 
 def test_metrics_are_in_the_format_of_prometheus(server):

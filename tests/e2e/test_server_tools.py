@@ -108,6 +108,14 @@ def test_a_named_function_is_called_by_a_model_that_knows_no_tools(server, name)
         jsonschema.validate(json.loads(call["function"]["arguments"]), WEATHER if name == "weather" else record())
 
 
+def test_a_model_that_knows_no_tools_takes_the_same_messages(server):
+    call = {"id": "1", "type": "function", "function": {"name": "time", "arguments": "{}"}}
+    history = [*HELLO, {"role": "assistant", "content": ["One", {"type": "text", "text": "two"}], "tool_calls": [call]}]
+    request = {"messages": [*history, {"role": "tool", "content": {"hour": 9}}], "tools": TOOLS}
+    prompt = server("/apply-template", request)["prompt"]
+    assert "One\ntwo\n" in prompt and '<tool_response>\n{"hour":9}\n' in prompt
+
+
 def test_a_call_that_is_promised_needs_a_schema_that_can_be_enforced(server):
     odd = tool("odd", record(n={"type": "integer", "multipleOf": 2}))
     strict = {"type": "function", "function": odd["function"] | {"strict": True}}

@@ -39,7 +39,7 @@ TEST(Detokenizer, SendsNoneOfAStopString) {
 
 TEST(Detokenizer, HidesControlTokensAndIdsPastTheVocabulary) {
   EXPECT_EQ(stream({kEnd, kThink, 9999}), (Pieces{"", "<think>", "", ""}));
-  EXPECT_EQ(stream({kEnd}, {.show_special = true}), (Pieces{"<|im_end|>", ""}));
+  EXPECT_EQ(stream({kEnd}, {.shown = {kEnd}}), (Pieces{"<|im_end|>", ""}));
 }
 
 TEST(Detokenizer, StreamedTextEqualsUnstreamed) {

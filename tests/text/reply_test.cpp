@@ -138,6 +138,15 @@ TEST(Reply, Llama) {
   EXPECT_FALSE(is_allowed("Llama 3", R"({"name": "weather", "parameters": {}})"));
 }
 
+TEST(Reply, ALlamaCallKeepsToItsSchemaHoweverItIsSpaced) {
+  for (const std::string head :
+       {R"({"name":"weather","parameters":)", "\n{\n  \"name\": \"weather\",\n  \"parameters\": "}) {
+    EXPECT_TRUE(is_allowed("Llama 3", head + R"({"city":"Oslo"})" + "\n}"));
+    EXPECT_FALSE(is_allowed("Llama 3", head + "{}}"));
+  }
+  EXPECT_FALSE(is_allowed("Llama 3", R"(    { "name" : "weather" , "parameters" : {}})"));
+}
+
 TEST(Reply, Reasoning) {
   expect_parts("", "\nA < b.\n\n</think>\n\nSo. ", {{Reasoning, "A < b."}, {Content, "So. "}}, Thinking::Opened);
   expect_parts("", "<think>\n\n</think>\n\nSo.", {{Content, "So."}});

@@ -114,18 +114,20 @@ Node Grammar::until(std::string_view marker, Node next, Node otherwise) {
   return matched[0];
 }
 
-Node Grammar::unless(std::vector<std::string_view> prefixes) {
+Node Grammar::unless(std::vector<std::string_view> prefixes, std::string_view ignored) {
   const Node anything = repeat(bytes(0, 255, kEnd), 0, kUnbounded, kEnd);
   const Node entry = declare();
   std::vector<std::pair<Node, std::vector<std::string_view>>> open = {{entry, std::move(prefixes)}};
   while (!open.empty()) {
-    const auto [node, rests] = std::move(open.back());
+    auto [node, rests] = std::move(open.back());
     open.pop_back();
+    for (std::string_view& rest : rests) rest.remove_prefix(std::min(rest.find_first_not_of(ignored), rest.size()));
     if (std::ranges::any_of(rests, &std::string_view::empty)) continue;
     std::map<uint8_t, std::vector<std::string_view>> by_byte;
     for (const std::string_view rest : rests) by_byte[rest.front()].push_back(rest.substr(1));
     std::array<Node, 256> targets;
     targets.fill(anything);
+    for (const uint8_t byte : ignored) targets[byte] = node;
     for (auto& [byte, tails] : by_byte) open.emplace_back(targets[byte] = declare(), std::move(tails));
     define(node, either(dispatch(*this, targets), kEnd));
   }

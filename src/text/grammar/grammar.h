@@ -40,8 +40,8 @@ class Grammar {
   Node repeat(Node rule, int64_t least, int64_t most, Node next);
   // Any bytes up to and with the first `marker`. Instead of finishing that, the text may go on at `otherwise`.
   Node until(std::string_view marker, Node next, Node otherwise = kNever);
-  // Any whole text that starts with none of these.
-  Node unless(std::vector<std::string_view> prefixes);
+  // Any whole text that starts with none of these, where neither counts its `ignored` bytes.
+  Node unless(std::vector<std::string_view> prefixes, std::string_view ignored);
 
   // For loops and recursion: a node that can be used before it is defined.
   Node declare() { return add({}); }

@@ -6,6 +6,8 @@
 #include "core/error.h"
 #include "files/file_io.h"
 #include "files/json_fields.h"
+#include "text/jinja/builtins.h"
+#include "text/messages.h"
 #include "text/reply/reply_grammar.h"
 
 namespace temper {
@@ -105,9 +107,13 @@ std::string written_call(const ToolFormat& format, std::string_view name, std::s
 std::string text_of(const Fields& message) {
   const Json* content = message.find("content");
   if (!content || !content->is_array()) return message.string("content", "");
-  std::string text;
-  for (const Fields& part : message.objects("content")) text += (text.empty() ? "" : "\n") + part.string("text");
-  return text;
+  return std::string(flatten_content(jinja::from_json(*content, /*untrusted=*/true)).view());
+}
+
+// In `transformers`, the result of a tool can be any value.
+std::string result_of(const Fields& message) {
+  const Json* content = message.find("content");
+  return !content || content->is_string() || content->is_array() ? text_of(message) : content->dump();
 }
 
 // For a template that knows only text: calls become the assistant's words, and results the user's.
@@ -116,7 +122,7 @@ void spell_out_calls(const ToolFormat& format, Json& messages) {
     if (!message.is_object()) continue;
     const Fields fields(message, "messages[]");
     if (fields.string("role", "") == "tool") {
-      message = {{"role", "user"}, {"content", "<tool_response>\n" + text_of(fields) + "\n</tool_response>"}};
+      message = {{"role", "user"}, {"content", "<tool_response>\n" + result_of(fields) + "\n</tool_response>"}};
     } else if (fields.find("tool_calls")) {
       std::string text = text_of(fields);
       for (const Fields& call : fields.objects("tool_calls")) {

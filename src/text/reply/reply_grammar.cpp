@@ -35,23 +35,37 @@ Node arguments(Grammar& grammar, const ReplyDemands& demands, const ReplyDemands
   }
 }
 
+// A format with no marker is plain JSON, which is a call however it is spaced.
+Node spelling(Grammar& grammar, const ToolFormat& format, std::string_view text, Node next) {
+  if (!format.marker.empty()) return grammar.literal(text, next);
+  const Node space = grammar::space_rule(grammar);
+  for (size_t i = text.size(); i-- > 0;) {
+    if (text[i] == ' ') continue;
+    if (text[i] == '{' || text[i] == ':' || text[i] == ',') next = grammar.call(space, next);
+    next = grammar.literal(text.substr(i, 1), next);
+    if (text[i] == '}') next = grammar.call(space, next);
+  }
+  return next;
+}
+
 // From after the marker.
 Node calls(Grammar& grammar, const ReplyDemands& demands, SchemaBudget& budget) {
   const ToolFormat& format = *demands.format;
   const Node call = grammar.declare();
   Node after = grammar.literal(format.close, kEnd);
   if (demands.parallel && !format.between.empty()) after = grammar.either(after, grammar.literal(format.between, call));
-  after = grammar.literal(format.after_arguments, after);
+  after = spelling(grammar, format, format.after_arguments, after);
 
   Node any = kNever;
   for (const ReplyDemands::Function& function : demands.functions) {
-    const Node rest =
-        grammar.literal(format.after_name, grammar.call(arguments(grammar, demands, function, budget), after));
+    const Node rest = spelling(grammar, format, format.after_name,
+                               grammar.call(arguments(grammar, demands, function, budget), after));
     any = grammar.either(any, grammar.literal(function.name, rest));
   }
   grammar.define(call, any);
   Node entry = kNever;
-  for (const std::string_view opening : format.openings) entry = grammar.either(entry, grammar.literal(opening, call));
+  for (const std::string_view opening : format.openings)
+    entry = grammar.either(entry, spelling(grammar, format, opening, call));
   return entry;
 }
 
@@ -62,7 +76,7 @@ Node text_or_calls(Grammar& grammar, const ReplyDemands& demands, Node called, N
   for (const ReplyDemands::Function& function : demands.functions) {
     for (std::string& head : demands.format->heads(function.name)) heads.push_back(std::move(head));
   }
-  return grammar.either(grammar.call(space, called), grammar.unless({heads.begin(), heads.end()}));
+  return grammar.either(grammar.call(space, called), grammar.unless({heads.begin(), heads.end()}, kWhiteSpace));
 }
 
 Node content(Grammar& grammar, const Json& schema, SchemaBudget& budget) {
