@@ -1,6 +1,7 @@
 #include "temper/ops.h"
 
 #include "api/ops_device.h"
+#include "dispatch/devices.h"
 #include "files/file_io.h"
 
 struct temper_ops {
@@ -21,7 +22,6 @@ static_assert(TEMPER_REDUCE_SUM == int(ReduceKind::Sum) && TEMPER_REDUCE_MEAN ==
               TEMPER_REDUCE_MIN == int(ReduceKind::Min) && TEMPER_REDUCE_MAX == int(ReduceKind::Max) &&
               TEMPER_REDUCE_ARGMIN == int(ReduceKind::ArgMin) && TEMPER_REDUCE_ARGMAX == int(ReduceKind::ArgMax));
 
-constexpr int kMaxThreads = 1024;
 constexpr int64_t kMaxMatrixSide = int64_t{1} << 26;
 
 constexpr temper_ops_options kOpsDefaults{};

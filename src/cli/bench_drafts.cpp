@@ -7,6 +7,7 @@
 
 #include "cli/command.h"
 #include "cli/prompt_file.h"
+#include "core/ascii.h"
 #include "core/log.h"
 #include "engine/speculation/draft_benchmark.h"
 
@@ -28,10 +29,9 @@ struct Row {
 
   std::string kv_name() const {
     const auto [keys, values] = options.kv_types;
-    std::string name =
+    const std::string name =
         keys == values ? std::string(name_of(keys)) : fmt::format("{}/{}", name_of(keys), name_of(values));
-    for (char& letter : name) letter = static_cast<char>(std::tolower(letter));  // As the flags spell it.
-    return name;
+    return ascii_lower(name);  // As the flags spell it.
   }
 
   std::string markdown() const {

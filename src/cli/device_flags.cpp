@@ -7,7 +7,7 @@ namespace temper {
 void DeviceFlags::declare(Flags& flags) {
   flags.add("--device,-dev", name, "cpu, cuda[:N] or metal; for a model, also a list (default: the fastest present)")
       .shown_as("NAME");
-  flags.add("-t,--threads", options.threads, "CPU threads; 0 or -1 takes one a physical core").range(-1, 1024);
+  flags.add("-t,--threads", options.threads, "CPU threads; 0 or -1 takes one a physical core").range(-1, kMaxThreads);
   flags.add("--pose-as", options.pose_as, "Use only what a lesser device family has").shown_as("FAMILY");
   const auto set_tuning = [this](const std::string& text) {
     tuning = text;

@@ -5,7 +5,7 @@
 
 namespace temper {
 
-// --device, -t, --pose-as, --tuning, --explain and -v.
+// --device, -t, --pose-as, --tuning and --explain.
 struct DeviceFlags : DeviceChoice {
   void declare(Flags& flags);
 };

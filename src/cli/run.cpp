@@ -120,11 +120,12 @@ class RunCommand final : public Command {
         messages_.pop_back();
         continue;
       }
-      interrupted = false;
+      if (reader.is_terminal()) interrupted = false;
       const Generation reply = reply_to(runner, std::move(prompt));
       require(reader.is_terminal() || reply.finish != Finish::Cancelled, "interrupted");
       messages_.push_back({"assistant", reply.text});
     }
+    require(reader.is_terminal() || !interrupted, "interrupted");
   }
 
   GeneratorFlags flags_;

@@ -10,6 +10,8 @@
 
 namespace temper {
 
+constexpr int kMaxThreads = 1024;
+
 struct DeviceOptions {
   int threads = 0;  // For the CPU; 0 takes one a physical core.
   // Uses only what a lesser family has ("portable", "sm_86", "apple7"), to check its kernels on this device.

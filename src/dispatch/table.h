@@ -14,8 +14,8 @@
 
 namespace temper {
 
-// Sizes that change from step to step fall in one bucket an octave. Those that a model fixes fall in four, since the
-// best tile depends on how they divide.
+// Rows, sequence_rows, kv_length and threads fall in one bucket an octave. Other sizes fall in four, since the best
+// tile depends on how they divide.
 bool is_step_axis(std::string_view axis);
 
 struct SizeRange {

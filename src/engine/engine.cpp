@@ -6,20 +6,15 @@
 #include <utility>
 
 #include "core/math.h"
+#include "ops/buckets.h"
 
 namespace temper {
 namespace {
 
 int64_t power_of_two_above(int64_t value) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value))); }
 
-// The first of least, 4 least, 16 least, ... that holds `value`.
-int64_t coarse_bucket(int64_t value, int64_t least) {
-  while (least < value) least *= 4;
-  return least;
-}
-
 int64_t kv_bucket(int64_t kv_length, int64_t context) {
-  return std::min(coarse_bucket(kv_length, 1024), pages_for(context) * kPageTokens);
+  return std::min(kv_length_bound(kv_length), pages_for(context) * kPageTokens);
 }
 
 // A multiple of three words, so that it holds whole adjustments.

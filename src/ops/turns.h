@@ -1,6 +1,6 @@
 #pragma once
 
-// What the references of the operators that fill a cache share.
+// The head norm and RoPE that several references share.
 
 #include <span>
 #include <utility>

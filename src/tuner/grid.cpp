@@ -4,6 +4,7 @@
 #include <iterator>
 #include <set>
 
+#include "ops/buckets.h"
 #include "ops/experts.h"
 #include "ops/latent.h"
 #include "ops/linear.h"
@@ -47,18 +48,11 @@ void add_rows_walk(Walks& walks, Spec spec, RowKind row_kind, const Sizes& rows)
   });
 }
 
-// The engine compiles a plan for a bound on the depth, and runs it at any depth up to that.
-int engine_kv_bound(int depth) {
-  int bound = 1024;
-  while (bound < depth) bound *= 4;
-  return bound;
-}
-
 void add_depth_walk(Walks& walks, AttentionSpec spec, int sequences, int rows, Sizes depths) {
   std::erase_if(depths, [&](int depth) { return depth < rows || depth * sequences > kMaxCachedPositions; });
   const auto at_depth = [&](int depth) {
     spec.sequences.assign(sequences, {rows, depth});
-    return BoundedAttentionSpec{spec, engine_kv_bound(depth)};
+    return BoundedAttentionSpec{spec, static_cast<int>(kv_length_bound(depth))};
   };
   add_walk(walks, "depth", depths, at_depth, "batch").title += fmt::format(" sequences={} rows={}", sequences, rows);
 }
@@ -123,9 +117,12 @@ class Shapes {
                         .window = attention.window,
                         .softcap = attention.softcap});
     } else if (op.is<ExpertsUp>()) {
-      add_experts(ExpertsSpec::Product::Up, op.as<ExpertsUp>().up, op.as<ExpertsUp>().picks);
+      const auto& experts = op.as<ExpertsUp>();
+      ExpertsSpec spec = spec_of(ExpertsSpec::Product::Up, experts.up, experts.picks);
+      if (experts.gate.dtype() != spec.format) spec.gate_format = experts.gate.dtype();
+      add_product(spec);
     } else if (op.is<ExpertsDown>()) {
-      add_experts(ExpertsSpec::Product::Down, op.as<ExpertsDown>().down, op.as<ExpertsDown>().picks);
+      add_product(spec_of(ExpertsSpec::Product::Down, op.as<ExpertsDown>().down, op.as<ExpertsDown>().picks));
     } else if (op.is<DeltaNet>()) {
       add_delta_net(op.as<DeltaNet>().shape);
     } else if (op.is<HeadLinear>()) {
@@ -171,9 +168,13 @@ class Shapes {
   }
 
  private:
-  void add_experts(ExpertsSpec::Product product, const ExpertMatrices& matrices, const Value& picks) {
-    add_experts(product, matrices.dtype(), static_cast<int>(picks.columns()), matrices.count(), matrices.outputs(),
-                matrices.inputs());
+  static ExpertsSpec spec_of(ExpertsSpec::Product product, const ExpertMatrices& matrices, const Value& picks) {
+    return {.product = product,
+            .format = matrices.dtype(),
+            .used = static_cast<int>(picks.columns()),
+            .experts = static_cast<int>(matrices.count()),
+            .outputs = matrices.outputs(),
+            .inputs = matrices.inputs()};
   }
 
   bool quick_;

@@ -4,19 +4,16 @@
 #include <utility>
 #include <vector>
 
+#include "core/split_mix.h"
+
 namespace temper {
 
-// SplitMix64. Unlike <random>'s distributions it draws the same numbers everywhere, so a failure can be replayed.
+// Unlike <random>'s distributions it draws the same numbers everywhere, so a failure can be replayed.
 class Random {
  public:
   explicit Random(uint64_t seed) : state_(seed) {}
 
-  uint64_t bits() {
-    uint64_t mixed = state_ += 0x9E3779B97F4A7C15U;
-    mixed = (mixed ^ (mixed >> 30)) * 0xBF58476D1CE4E5B9U;
-    mixed = (mixed ^ (mixed >> 27)) * 0x94D049BB133111EBU;
-    return mixed ^ (mixed >> 31);
-  }
+  uint64_t bits() { return split_mix(state_); }
 
   // From 0 to count - 1.
   int32_t below(int64_t count) { return static_cast<int32_t>((bits() >> 32) * count >> 32); }

@@ -7,6 +7,11 @@
 
 namespace temper {
 
+double Rounding::product_noise(DType weights, std::span<const double> x) const {
+  const double relative = 1.5 * operand(weights) + unit_roundoff(DType::F32) * std::sqrt(x.size());
+  return std::hypot(relative * root_mean_square(x), activation_noise(weights) * largest_magnitude(x));
+}
+
 Rounding rounding_of(const DeviceInfo& device) {
   if (device.id == "reference") return {};
   return {.half_operands = device.id != "cpu",

@@ -35,6 +35,10 @@ struct Rounding {
   double activation_noise(DType weights) const {
     return int8_activations && is_quantized(weights) ? 0.2887 / 127 : 0;  // Uniform over one step.
   }
+
+  // The deviation of the error in a product of `x` with a row of weights, over that row's norm. The roundings of a
+  // sum's terms are independent, so it is that of one activation.
+  double product_noise(DType weights, std::span<const double> x) const;
 };
 
 Rounding rounding_of(const DeviceInfo& device);

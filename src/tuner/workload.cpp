@@ -27,10 +27,10 @@ Value Workload::random_input(DType dtype, const Shape& shape, float deviation) {
   return declare({.role = Role::Input, .contents = stock_->pattern(dtype, deviation), .stocked = true}, dtype, shape);
 }
 
-Value Workload::copy_of_rows(const Value& input, int64_t first, int64_t count) {
+Value Workload::copy_of_row(const Value& input, int64_t row) {
   const int64_t row_bytes = size_bytes(input.dtype, input.columns());
   const std::span<const std::byte> contents = *tensors_.at(input.tensor).contents;
-  return raw_input(input.dtype, {count, input.columns()}, contents.subspan(first * row_bytes, count * row_bytes));
+  return raw_input(input.dtype, {1, input.columns()}, contents.subspan(row * row_bytes, row_bytes));
 }
 
 Value Workload::cache(DType dtype, const Shape& shape) {

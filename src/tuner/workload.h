@@ -52,7 +52,7 @@ class Workload {
   Value random_weight(DType dtype, const Shape& shape);  // Keeps the scale of what it multiplies.
   Value input(DType dtype, const Shape& shape, std::span<const float> values);
   Value random_input(DType dtype, const Shape& shape, float deviation = 1);
-  Value copy_of_rows(const Value& input, int64_t first, int64_t count = 1);
+  Value copy_of_row(const Value& input, int64_t row);
   Value cache(DType dtype, const Shape& shape);
   Value output(DType dtype, const Shape& shape);
 

@@ -133,6 +133,17 @@ def test_a_closed_pipe_or_ctrl_c_is_status_1(how, cause, temper, command):
     assert process.returncode == 1
 
 
+def test_ctrl_c_between_piped_turns_is_status_1(temper, command):
+    arguments = [temper.path, *map(str, command), "-n", "2", "--json"]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdin.write(b"hi\nhalf a line")
+        process.stdin.flush()
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert "interrupted" in process.communicate()[1].decode().splitlines()[-1]
+    assert process.returncode == 1
+
+
 def test_llama_cpp_flags(reply):
     plain = reply("-p", "hi", "--temp", 0)["tokens"]
     for flags in (["-fa"], ["-fa", "on", "-ngl", 99], ["-fa", "-ctk", "f16", "-b", 2048, "--ctx-size=256"]):

@@ -1,5 +1,6 @@
 """`temper tune` as a user runs it. Nothing here depends on how fast anything is."""
 
+import dataclasses
 import json
 import subprocess
 import time
@@ -100,6 +101,18 @@ def test_the_emulator_is_swept_but_never_pooled(temper, tmp_path):
     assert len(point["candidates"]) > 1
     assert "no real device" in temper("tune", "pool", log, "-o", tmp_path / "tables", status=1).stderr
     assert "no real device" in temper.error(*command, "--install")
+
+
+def test_experts_whose_gate_has_another_format_are_tuned(temper, synth, tmp_path):
+    shape, path = synth.SHAPES["tiny-qwen3moe"], tmp_path / "mixed.gguf"
+    keys = {"general.architecture": shape.arch} | synth.model_metadata(shape) | synth.tokenizer_metadata(shape.vocab)
+    tensors = synth.model_tensors(shape, "Q4_K_M", 1.0)
+    synth.write_gguf(
+        path, keys, [dataclasses.replace(t, type="Q8_0") if "gate_exps" in t.name else t for t in tensors], 0
+    )
+    temper("tune", "sweep", "-m", path, *SMALL, "--op", "experts_up", "-o", tmp_path / "log")
+    problems = [point["problem"] for point in records(tmp_path / "log")[1:]]
+    assert problems and all("Q8_0+Q4_K" in problem for problem in problems)
 
 
 def test_wrong_usage(temper, tmp_path):

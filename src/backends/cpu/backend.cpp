@@ -11,8 +11,6 @@
 namespace temper::cpu {
 namespace {
 
-constexpr int kMaxThreads = 1024;
-
 int thread_count(const DeviceOptions& options) {
   require(options.threads <= kMaxThreads, "{} threads are too many; the most is {}", options.threads, kMaxThreads);
   return options.threads > 0 ? options.threads : usable_cores();

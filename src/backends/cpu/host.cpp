@@ -80,6 +80,8 @@ std::optional<int64_t> number(const std::string& path, std::string_view key = ""
 // Version 1 of control groups, as a container sees its own.
 constexpr const char* kOldMemoryLimit = "/sys/fs/cgroup/memory/memory.limit_in_bytes";
 constexpr const char* kOldMemoryStat = "/sys/fs/cgroup/memory/memory.stat";
+constexpr const char* kOldCpuQuota = "/sys/fs/cgroup/cpu/cpu.cfs_quota_us";
+constexpr const char* kOldCpuPeriod = "/sys/fs/cgroup/cpu/cpu.cfs_period_us";
 
 // Calls `visit` with the folder of this process's control group (version 2), and of each above it.
 template <class Visit>
@@ -107,12 +109,14 @@ int usable_cores() {
     }
   }
   int64_t count = cores.empty() ? online_processors() : std::ssize(cores);
+  const auto keep_within = [&](int64_t quota, int64_t period) {
+    if (quota > 0 && period > 0) count = std::min(count, ceil_div(quota, period));
+  };
+  keep_within(number(kOldCpuQuota).value_or(0), number(kOldCpuPeriod).value_or(0));
   for_control_groups([&](const std::string& group) {
     int64_t quota = 0;
     int64_t period = 0;
-    if (std::ifstream(group + "/cpu.max") >> quota >> period && quota > 0 && period > 0) {
-      count = std::min(count, ceil_div(quota, period));
-    }
+    if (std::ifstream(group + "/cpu.max") >> quota >> period) keep_within(quota, period);
   });
   return static_cast<int>(count);
 }

@@ -116,7 +116,7 @@ struct AttentionArgs {
   float softcap;
   bool expand;      // Converts an f16 page to floats once, as other types always are, and not for each few queries.
   float* scores;    // Workspace, [query_count][kPageTokens].
-  float* expanded;  // Workspace, [kPageTokens][the larger dim].
+  float* expanded;  // Workspace, [kPageTokens][the larger dim], and for a latent cache panels of queries.
 };
 
 // Sampling keeps the largest logit of each chunk of this many, to skip most of the vocabulary.

@@ -111,7 +111,7 @@ void record(Workload& workload, const AttentionSpec& spec, int64_t max_kv_length
   const int from_end = (last.rows + 1) / 2;
   const int64_t row = paged.rows() - from_end;
   for (Value* by_row : {&op.queries, &op.mask, &op.gates}) {
-    if (*by_row) *by_row = workload.copy_of_rows(*by_row, row);
+    if (*by_row) *by_row = workload.copy_of_row(*by_row, row);
   }
   op.batch = paged.batch_of_one(workload, spec.sequences.size() - 1, last.kv_length - (spec.mask ? 1 : from_end));
   workload.expect_twin({whole, row * whole.columns(), workload.add_checked(op)});

@@ -165,7 +165,7 @@ class Script {
     for (int32_t position = 0; position < std::ssize(kept_); ++position) {
       const auto& [op, row] = kept_[position];
       const StateSpan span{0, 1, position, std::max(position - 1, 0), position, slot, slot};
-      workload_.expect_twin({op.out, row * shape_.values(), add(workload_.copy_of_rows(op.x, row), {span}, true).out});
+      workload_.expect_twin({op.out, row * shape_.values(), add(workload_.copy_of_row(op.x, row), {span}, true).out});
     }
   }
 

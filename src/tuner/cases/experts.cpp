@@ -17,22 +17,18 @@ struct Sum {
   double error = 0;
 };
 
-// [pick][output]. As for Linear, the noise is that of one activation times the weights' norm; `x_error` bounds what
-// each activation may be off by already.
+// [pick][output]. `x_error` bounds what each activation may be off by already.
 std::vector<Sum> sums_of(const ReferenceMemory& memory, const Rounding& rounding, const ExpertMatrices& matrices,
                          const Value& picks, std::span<const double> x, std::span<const double> x_error = {}) {
   const std::span<const int32_t> experts = memory.records(picks);
   const int64_t inputs = matrices.inputs();
   const int64_t sharing = std::ssize(experts) * inputs / std::ssize(x);
-  const double relative = 1.5 * rounding.operand(matrices.dtype()) + unit_roundoff(DType::F32) * std::sqrt(inputs);
 
   std::vector<std::vector<int64_t>> picks_of(matrices.count());
   std::vector<double> errors;
   for (int64_t pick = 0; pick < std::ssize(experts); ++pick) {
     picks_of[experts[pick]].push_back(pick);
-    const std::span<const double> own = x.subspan(pick / sharing * inputs, inputs);
-    const double noise = std::hypot(relative * root_mean_square(own),
-                                    rounding.activation_noise(matrices.dtype()) * largest_magnitude(own));
+    const double noise = rounding.product_noise(matrices.dtype(), x.subspan(pick / sharing * inputs, inputs));
     errors.push_back(kNoiseDeviations * noise +
                      (x_error.empty() ? 0 : root_mean_square(x_error.subspan(pick * inputs, inputs))));
   }
@@ -169,7 +165,7 @@ void record(Workload& workload, const ExpertsSpec& spec) {
   const Rows rows = make_rows(workload, spec);
   const Value whole = add(rows);
   if (!workload.wants_twins() || spec.rows == 1) return;
-  const auto last = [&](const Value& all) { return all ? workload.copy_of_rows(all, spec.rows - 1) : Value{}; };
+  const auto last = [&](const Value& all) { return all ? workload.copy_of_row(all, spec.rows - 1) : Value{}; };
   const Value part = add({last(rows.x), last(rows.picks), last(rows.weights), last(rows.residual)});
   workload.expect_twin({whole, (spec.rows - 1) * part.shape.elements(), part});
 }

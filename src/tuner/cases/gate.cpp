@@ -34,8 +34,8 @@ void record(Workload& workload, const GateSpec& spec) {
   const Value whole = add_with_tolerance(workload, op, spec.deviation);
   if (!workload.wants_twins()) return;
 
-  op.x = workload.copy_of_rows(op.x, spec.rows - 1);
-  op.input = workload.copy_of_rows(op.input, spec.rows - 1);
+  op.x = workload.copy_of_row(op.x, spec.rows - 1);
+  op.input = workload.copy_of_row(op.input, spec.rows - 1);
   workload.expect_twin({whole, (spec.rows - 1) * spec.width, add_with_tolerance(workload, op, spec.deviation)});
 }
 

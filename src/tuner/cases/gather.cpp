@@ -20,14 +20,7 @@ void record(Workload& workload, const GatherSpec& spec) {
   if (spec.from_activations) return;
 
   // A weight is a product less an offset, either of which may be rounded.
-  workload.allow(op.out, [op](const ReferenceMemory& memory, const Rounding& rounding) {
-    std::vector<double> tolerances;
-    for (int64_t row = 0; row < op.out.rows(); ++row) {
-      const double largest = largest_magnitude(memory.row(op.out, row));
-      tolerances.insert(tolerances.end(), op.out.columns(), 4 * rounding.operand() * largest);
-    }
-    return tolerances;
-  });
+  workload.allow(op.out, row_tolerance(op.out, op.out.rows(), 4));
 }
 
 }  // namespace

@@ -33,18 +33,6 @@ Value make_fused(Workload& workload, const LatentStoreSpec& spec, std::span<cons
   return workload.input(DType::F32, size, fused);
 }
 
-Tolerance query_tolerance(const Value& out, int64_t rows) {
-  return [=](const ReferenceMemory& memory, const Rounding& rounding) {
-    std::vector<double> tolerances;
-    for (int64_t row = 0; row < rows; ++row) {
-      const double largest = largest_magnitude(memory.row(out, row));
-      tolerances.insert(tolerances.end(), out.columns(), 2 * rounding.operand() * largest);
-    }
-    tolerances.resize(out.shape.elements(), std::numeric_limits<double>::infinity());
-    return tolerances;
-  };
-}
-
 // Each row sees only the latest few entries, so each entry weighs much in some row.
 void read_back(Workload& workload, const LatentStoreSpec& spec, const PagedCache& paged) {
   const int key_dim = spec.shape.key_dim;
@@ -85,25 +73,22 @@ void record(Workload& workload, const LatentStoreSpec& spec) {
                  .cache = paged.cache()};
   const Value whole = workload.add_checked(op);
   if (workload.is_timed()) return;
-  workload.allow(whole, query_tolerance(whole, spec.rows));
+  workload.allow(whole, row_tolerance(whole, spec.rows, 2));
   read_back(workload, spec, paged);
   if (!workload.wants_twins()) return;
 
   const int row = spec.rows - 1;
-  const Value alone = workload.copy_of_rows(fused, row);
+  const Value alone = workload.copy_of_row(fused, row);
   op.queries = alone.slice_columns(0, query_width);
   op.entries = alone.slice_columns(query_width, shape.key_dim);
   op.positions = workload.records(std::vector{positions[row]});
   op.slots = workload.records(std::vector{slots[row]});
   workload.expect_twin({whole, row * whole.columns(), workload.add_checked(op)});
-  workload.allow(op.out, query_tolerance(op.out, 1));
+  workload.allow(op.out, row_tolerance(op.out, 1, 2));
 }
 
-// As for Linear, the noise of a product is that of one activation times the weights' norm.
 Tolerance product_tolerance(const HeadLinear& op) {
   return [op](const ReferenceMemory& memory, const Rounding& rounding) {
-    const DType format = op.weight.dtype;
-    const double relative = 1.5 * rounding.operand(format) + unit_roundoff(DType::F32) * std::sqrt(op.inputs());
     std::vector<double> norms;
     for (int64_t row = 0; row < op.weight.rows(); ++row) {
       const std::vector<double> weights = memory.row(op.weight, row);
@@ -114,8 +99,7 @@ Tolerance product_tolerance(const HeadLinear& op) {
     std::vector<double> tolerances;
     for (int64_t head = 0; head < op.x.rows() * op.heads(); ++head) {
       const auto own = std::span(x).subspan(head * size, size);
-      const double noise = std::hypot(relative * root_mean_square(own.first(op.inputs())),
-                                      rounding.activation_noise(format) * largest_magnitude(own.first(op.inputs())));
+      const double noise = rounding.product_noise(op.weight.dtype, own.first(op.inputs()));
       for (const double norm : std::span(norms).subspan(head % op.heads() * op.outputs(), op.outputs())) {
         tolerances.push_back(kNoiseDeviations * noise * norm);
       }
@@ -134,7 +118,7 @@ void record(Workload& workload, const HeadLinearSpec& spec) {
   workload.allow(whole, product_tolerance(op));
   if (!workload.wants_twins() || spec.rows == 1) return;
   const int64_t row = spec.rows / 2;
-  op.x = workload.copy_of_rows(op.x, row);
+  op.x = workload.copy_of_row(op.x, row);
   workload.expect_twin({whole, row * whole.columns(), workload.add_checked(op)});
   workload.allow(op.out, product_tolerance(op));
 }

@@ -46,12 +46,10 @@ std::vector<NarrowRow> narrow_rows(const Linear& op, const Projection& projectio
   return rows;
 }
 
-// The roundings of a sum's terms are independent, so its noise is that of one activation times the weights' norm.
 std::vector<std::vector<Sum>> sums_of(const Linear& op, const ReferenceMemory& memory, const Rounding& rounding) {
   const int64_t rows = op.x.rows();
   std::vector<std::vector<double>> x(rows);
   for (int64_t row = 0; row < rows; ++row) x[row] = memory.row(op.x, row);
-  const double summing = unit_roundoff(DType::F32) * std::sqrt(op.x.columns());
 
   std::vector<std::vector<Sum>> sums(rows);
   int64_t first_rank = 0;
@@ -60,10 +58,7 @@ std::vector<std::vector<Sum>> sums_of(const Linear& op, const ReferenceMemory& m
     const std::vector<NarrowRow> narrow = narrow_rows(op, projection, first_rank, memory, rounding);
     first_rank += projection.rank();
     std::vector<double> noise(rows);
-    for (int64_t row = 0; row < rows; ++row) {
-      noise[row] = std::hypot((1.5 * rounding.operand(weight.dtype) + summing) * root_mean_square(x[row]),
-                              rounding.activation_noise(weight.dtype) * largest_magnitude(x[row]));
-    }
+    for (int64_t row = 0; row < rows; ++row) noise[row] = rounding.product_noise(weight.dtype, x[row]);
     const std::vector<double> biases = memory.all(bias);
     for (int64_t output = 0; output < weight.rows(); ++output) {
       const std::vector<double> weights = memory.row(weight, output);
@@ -135,10 +130,10 @@ Value make_gains(Workload& workload, const LinearSpec& spec, int64_t rank) {
 // Row `row` of `op`, computed alone, must have the same bits. Without `gains`, it is computed with no low-rank part.
 void add_twin(Workload& workload, Linear op, int64_t row, const Value& gains) {
   const Value whole = op.out;
-  op.x = workload.copy_of_rows(op.x, row);
-  if (op.residual) op.residual = workload.copy_of_rows(op.residual, row);
+  op.x = workload.copy_of_row(op.x, row);
+  if (op.residual) op.residual = workload.copy_of_row(op.residual, row);
   if (gains) {
-    op.rank_gains = workload.copy_of_rows(gains, row).slice_columns(kGainsMargin, op.rank());
+    op.rank_gains = workload.copy_of_row(gains, row).slice_columns(kGainsMargin, op.rank());
   } else {
     op.rank_gains = {};
     for (Projection& projection : op.projections) projection.low_rank.reset();

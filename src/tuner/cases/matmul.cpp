@@ -95,7 +95,6 @@ void add_matmul_checks(Cases& cases) {
   }
 }
 
-// torch_baselines.py calls m what is n here, and n what is m.
 void add_matmul_benchmarks(Cases& cases) {
   using enum DType;
   for (int k = 1; k <= 128; ++k) cases.push_back(make_case(MatmulSpec{F16, F16, F16, 512, 2048, k}));

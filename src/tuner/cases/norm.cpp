@@ -35,7 +35,7 @@ void record(Workload& workload, const NormSpec& spec) {
   workload.allow(whole, tolerance_of(op, spec));
   if (!workload.wants_twins() || spec.rows == 1) return;
 
-  op.x = workload.copy_of_rows(wide, spec.rows - 1).slice_columns(spec.skipped_columns, spec.width);
+  op.x = workload.copy_of_row(wide, spec.rows - 1).slice_columns(spec.skipped_columns, spec.width);
   workload.expect_twin({whole, (spec.rows - 1) * spec.width, workload.add_checked(op)});
   workload.allow(op.out, tolerance_of(op, spec));
 }

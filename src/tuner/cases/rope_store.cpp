@@ -45,14 +45,14 @@ class Builder {
     RopeStore op = make_op(fused, positions, slots);
     workload_.add_checked(op);
     if (workload_.is_timed()) return;
-    workload_.allow(op.out, query_tolerance(op, spec_.rows));
+    workload_.allow(op.out, row_tolerance(op.out, spec_.rows, 2));
     read_back(paged, op.out);
     if (!workload_.wants_twins()) return;
 
     const int row = spec_.rows - 1;
-    RopeStore alone = make_op(workload_.copy_of_rows(fused, row), {positions[row]}, {slots[row]});
+    RopeStore alone = make_op(workload_.copy_of_row(fused, row), {positions[row]}, {slots[row]});
     workload_.expect_twin({op.out, row * op.out.columns(), workload_.add_checked(alone)});
-    workload_.allow(alone.out, query_tolerance(alone, 1));
+    workload_.allow(alone.out, row_tolerance(alone.out, 1, 2));
   }
 
  private:
@@ -122,18 +122,6 @@ class Builder {
       const double stored = std::max(unit_roundoff(op.cache.keys.dtype), unit_roundoff(op.cache.values.dtype));
       return attention_tolerances(op, memory, rows, 3 * stored);
     });
-  }
-
-  static Tolerance query_tolerance(const RopeStore& op, int64_t rows) {
-    return [op, rows](const ReferenceMemory& memory, const Rounding& rounding) {
-      std::vector<double> tolerances;
-      for (int64_t row = 0; row < rows; ++row) {
-        const double largest = largest_magnitude(memory.row(op.out, row));
-        tolerances.insert(tolerances.end(), op.out.columns(), 2 * rounding.operand() * largest);
-      }
-      tolerances.resize(op.out.shape.elements(), std::numeric_limits<double>::infinity());
-      return tolerances;
-    };
   }
 
   Workload& workload_;

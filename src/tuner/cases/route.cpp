@@ -101,7 +101,7 @@ void record(Workload& workload, const RouteSpec& spec) {
   const Value x = make_x(workload, spec);
   const Route whole = route(x);
   if (!workload.wants_twins() || spec.rows == 1) return;
-  const Route part = route(workload.copy_of_rows(x, spec.rows - 1));
+  const Route part = route(workload.copy_of_row(x, spec.rows - 1));
   workload.expect_twin({whole.picks, (spec.rows - 1) * spec.rule.used, part.picks});
   workload.expect_twin({whole.out, (spec.rows - 1) * spec.rule.used, part.out});
 }

@@ -180,6 +180,9 @@ constexpr const char* name_of(RowKind kind) { return kind == RowKind::Decode ? "
 // " name" if the condition holds.
 std::string flag(bool condition, std::string_view name);
 
+// So many roundings of each row's largest element, for the first `rows` rows. Any others may hold anything.
+Tolerance row_tolerance(const Value& out, int64_t rows, double roundings);
+
 // Item `index` of a list that repeats for ever.
 template <class List>
 auto cyclic(const List& items, size_t index) {

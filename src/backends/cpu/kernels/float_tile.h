@@ -1,6 +1,6 @@
 #pragma once
 
-// The one float multiplier, which float weights and attention share.
+// The float multiplier whose lanes are outputs.
 
 #include "backends/cpu/kernels/vector.h"
 

@@ -39,7 +39,7 @@ class GroupedProducts {
       for (const Value& slab : source->slabs) factor.slabs.push_back(builder.packed_matrix(slab));
       const PanelLayout& layout = factor.slabs[0].layout;
       for (const Product& product : {factor.products->direct, factor.products->tiled}) {
-        factor.row_bytes = std::max(factor.row_bytes, inputs_ / product.block_inputs * product.activation_bytes);
+        factor.row_bytes = std::max(factor.row_bytes, rounded_row_bytes(product, inputs_));
         strip_panels = std::lcm(strip_panels, product.strip_panels);
       }
       panel_bytes_ = std::max(panel_bytes_, layout.panel_bytes());
@@ -121,7 +121,7 @@ class GroupedProducts {
         const Product& product = product_for(factor, group);
         product.prepare(gathered, inputs_, rows,
                         staging + factor.offset + group.staged_row * factor.row_bytes +
-                            first * (inputs_ / product.block_inputs) * product.activation_bytes);
+                            first * rounded_row_bytes(product, inputs_));
       }
     }
   }
@@ -219,7 +219,7 @@ void record_down(Builder& builder, const Op& problem, const Config& config) {
   });
 }
 
-// Expanding a strip pays from about two tiles of rows.
+// Expanding a strip pays from about three tiles of rows.
 double estimate(const Machine& machine, const Op& op, const Config& config, const Value& picks,
                 const ExpertMatrices& matrices) {
   const Cost cost = op.cost();

@@ -17,9 +17,8 @@ class HeadLinearLaunch {
         out_(builder.ref<float>(op.out)),
         matrix_(builder.packed_matrix(op.weight)),
         lanes_(builder.kernels().lanes) {
-    const Products& products = products_for(builder.kernels(), op.weight.dtype);
-    product_ = tiled ? products.tiled : products.direct;
-    row_bytes_ = int64_t{op.inputs()} / product_.block_inputs * product_.activation_bytes;
+    product_ = product_for(builder.kernels(), op.weight, tiled);
+    row_bytes_ = rounded_row_bytes(product_, op.inputs());
     sums_stride_ = round_up<int64_t>(op.outputs(), product_.strip_panels * lanes_);
     gathered_at_ = round_up<int64_t>(kTaskRows * sums_stride_ * sizeof(float), 256);
     rounded_at_ = gathered_at_ + round_up<int64_t>(sizeof(float) * kTileRows * op.inputs(), 256);

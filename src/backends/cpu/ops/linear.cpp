@@ -31,11 +31,6 @@ Tiling tiled_tiling(const Config& config) {
   return {.tiled = true, .task_rows = config[0], .task_strips = config[1], .strip_bytes = config[2] << 10};
 }
 
-const Product& product_for(const Kernels& kernels, const Value& weight, bool tiled) {
-  const Products& products = products_for(kernels, weight.dtype);
-  return tiled ? products.tiled : products.direct;
-}
-
 class LinearLaunch {
  public:
   LinearLaunch(Builder& builder, const Linear& op, const Tiling& tiling)
@@ -181,7 +176,7 @@ class LinearLaunch {
     for (const Rounding& rounding : roundings_) {
       if (rounding.product->prepare == product.prepare) return rounding;
     }
-    roundings_.push_back({&product, staging_bytes_, inputs_ / product.block_inputs * product.activation_bytes});
+    roundings_.push_back({&product, staging_bytes_, rounded_row_bytes(product, inputs_)});
     staging_bytes_ += round_up(round_up(rows_, kTileRows) * roundings_.back().row_bytes, 256);
     return roundings_.back();
   }

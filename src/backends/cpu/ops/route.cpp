@@ -20,7 +20,7 @@ void record_logits(Builder& builder, const Route& op, int task_rows, const Ref<s
   const int64_t strips = ceil_div(experts, strip);
 
   // The workspace holds activations, sums, and the panels of a router that is not packed.
-  const int64_t row_bytes = width / product.block_inputs * product.activation_bytes;
+  const int64_t row_bytes = rounded_row_bytes(product, width);
   const int64_t sums_offset = round_up(task_rows * row_bytes, 256);
   const int64_t panels_offset = sums_offset + round_up(task_rows * strip * 4, 256);
   builder.add_stage(
