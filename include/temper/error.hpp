@@ -1,6 +1,7 @@
 #pragma once
 
 #include <stdexcept>
+#include <string>
 
 #include "temper/status.h"
 
@@ -21,4 +22,13 @@ inline void check(temper_status status) {
   if (status != TEMPER_OK) throw Error(status, temper_last_error());
 }
 
+namespace error_detail {
+
+// A zero byte would cut the string short in silence.
+inline const char* c_string(const std::string& text) {
+  if (text.find('\0') != std::string::npos) throw Error(TEMPER_INVALID_ARGUMENT, "a string holds a zero byte");
+  return text.c_str();
+}
+
+}  // namespace error_detail
 }  // namespace temper::inline v1

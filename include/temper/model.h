@@ -39,6 +39,7 @@ typedef struct temper_model_options {
   const char* chat_template; /* Jinja source, or "chatml". Default: the model's own. */
   const temper_adapter* adapters;
   size_t adapter_count;
+  int64_t min_draft; /* The fewest tokens drafted in a step. Default: 0, which lets drafting stop. */
 } temper_model_options;
 
 TEMPER_API void temper_model_options_init(temper_model_options* options, size_t size);

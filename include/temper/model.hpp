@@ -29,6 +29,7 @@ struct ModelOptions {
   int parallel = 4;
   int gpu_layers = -1;
   int max_draft = 15;
+  int min_draft = 0;
   std::string cache_type_k = {};
   std::string cache_type_v = {};
   std::string speculation = {};
@@ -92,12 +93,6 @@ struct Releaser {
 template <class T, auto Release = temper_free>
 using Owned = std::unique_ptr<T, Releaser<Release>>;
 
-// A zero byte would cut the string short in silence.
-inline const char* c_string(const std::string& text) {
-  if (text.find('\0') != std::string::npos) throw Error(TEMPER_INVALID_ARGUMENT, "a string holds a zero byte");
-  return text.c_str();
-}
-
 template <class Tokenize, class... Args>
 std::vector<Token> tokens_from(Tokenize tokenize, Args... args) {
   Token* first = nullptr;
@@ -112,7 +107,7 @@ std::vector<Token> tokens_from(Tokenize tokenize, Args... args) {
 // The path of "owner/name[:quant]" in the Hugging Face cache, into which it is downloaded if need be.
 inline std::string download(const std::string& reference) {
   char* path = nullptr;
-  check(temper_download(model_detail::c_string(reference), &path));
+  check(temper_download(error_detail::c_string(reference), &path));
   return model_detail::Owned<char>(path).get();
 }
 
@@ -164,7 +159,7 @@ class Stream {
 class Model {
  public:
   explicit Model(const std::string& path, const ModelOptions& options = {}) {
-    using model_detail::c_string;
+    using error_detail::c_string;
     std::vector<temper_adapter> adapters;
     adapters.reserve(options.adapters.size());
     for (const Adapter& adapter : options.adapters) adapters.push_back({c_string(adapter.path), adapter.scale});
@@ -181,7 +176,8 @@ class Model {
                                      .draft = c_string(options.draft),
                                      .chat_template = c_string(options.chat_template),
                                      .adapters = adapters.data(),
-                                     .adapter_count = adapters.size()};
+                                     .adapter_count = adapters.size(),
+                                     .min_draft = options.min_draft};
     temper_model* handle = nullptr;
     check(temper_model_open(c_string(path), &plain, &handle));
     handle_.reset(handle);
@@ -198,7 +194,7 @@ class Model {
   }
 
   std::vector<Token> tokenize_chat(const std::vector<Message>& messages) const {
-    using model_detail::c_string;
+    using error_detail::c_string;
     std::vector<temper_message> plain;
     plain.reserve(messages.size());
     for (const Message& message : messages) plain.push_back({c_string(message.role), c_string(message.content)});
@@ -206,7 +202,7 @@ class Model {
   }
 
   std::vector<Token> tokenize_chat_json(const std::string& request) const {
-    return model_detail::tokens_from(temper_tokenize_chat_json, handle_.get(), model_detail::c_string(request));
+    return model_detail::tokens_from(temper_tokenize_chat_json, handle_.get(), error_detail::c_string(request));
   }
 
   std::string detokenize(std::span<const Token> tokens, bool show_special = false) const {
@@ -219,7 +215,7 @@ class Model {
 
   Stream generate(std::span<const Token> prompt, const GenerateOptions& options = {}) const {
     std::vector<const char*> stop(options.stop.size());
-    std::ranges::transform(options.stop, stop.begin(), model_detail::c_string);
+    std::ranges::transform(options.stop, stop.begin(), error_detail::c_string);
     const temper_generate_options plain{.struct_size = sizeof plain,
                                         .max_tokens = options.max_tokens,
                                         .seed = options.seed,

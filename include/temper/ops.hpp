@@ -69,7 +69,7 @@ class Device {
   explicit Device(const std::string& name, const DeviceOptions& options = {}) {
     const temper_ops_options given{sizeof given, options.threads};
     temper_ops* opened = nullptr;
-    check(temper_ops_open(name.c_str(), &given, &opened));
+    check(temper_ops_open(error_detail::c_string(name), &given, &opened));
     handle_.reset(opened, temper_ops_close);
   }
 
@@ -119,8 +119,8 @@ class QuantizedMatrix {
   QuantizedMatrix(const Device& device, const std::string& format, int64_t outputs, int64_t inputs,
                   std::span<const std::byte> blocks) {
     temper_quantized_matrix* made = nullptr;
-    check(temper_quantized_matrix_create(device.handle(), format.c_str(), outputs, inputs, blocks.data(), blocks.size(),
-                                         &made));
+    check(temper_quantized_matrix_create(device.handle(), error_detail::c_string(format), outputs, inputs,
+                                         blocks.data(), blocks.size(), &made));
     handle_.reset(made, temper_quantized_matrix_free);
   }
 

@@ -69,6 +69,7 @@ void bind_options(nb::module_& module) {
       .def_rw("parallel", &ModelOptions::parallel)
       .def_rw("gpu_layers", &ModelOptions::gpu_layers)
       .def_rw("max_draft", &ModelOptions::max_draft)
+      .def_rw("min_draft", &ModelOptions::min_draft)
       .def_rw("cache_type_k", &ModelOptions::cache_type_k)
       .def_rw("cache_type_v", &ModelOptions::cache_type_v)
       .def_rw("speculation", &ModelOptions::speculation)

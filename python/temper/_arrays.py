@@ -26,7 +26,7 @@ name_of = functools.cache(str)  # Of a torch.device.
 def full_name(device: object) -> str:
     """A bare "cuda" is PyTorch's current device."""
     if str(device) != "cuda":
-        return str(device)
+        return "cpu" if str(device) == "cpu:0" else str(device)
     torch = sys.modules.get("torch")
     return f"cuda:{torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0}"
 

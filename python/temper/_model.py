@@ -82,6 +82,7 @@ class Model:
     draft: a smaller model with the same vocabulary.
     speculation: "none", "draft-simple", "draft-mtp" or "ngram-simple". "draft-simple" with a draft, or else "none".
     max_draft: the most tokens drafted in a step. 15, the limit.
+    min_draft: the fewest. 0, which lets drafting stop when it does not pay.
     chat_template: Jinja source, or "chatml". The model's own.
     adapters: LoRA adapters, each a path or a pair of a path and a scale.
     """
@@ -100,6 +101,7 @@ class Model:
         draft: StrPath | None = None,
         speculation: str | None = None,
         max_draft: int | None = None,
+        min_draft: int | None = None,
         chat_template: str | None = None,
         adapters: Iterable[StrPath | tuple[StrPath, float]] = (),
     ) -> None:
@@ -114,6 +116,7 @@ class Model:
             "cache_type_v": cache_type_v,
             "speculation": speculation,
             "max_draft": max_draft,
+            "min_draft": min_draft,
             "chat_template": chat_template,
         }
         _assign(options, plain)

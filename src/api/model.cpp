@@ -11,7 +11,6 @@ namespace temper::api {
 namespace {
 
 constexpr temper_model_options kDefaults{.parallel = 4, .gpu_layers = -1, .max_draft = kMaxDraft};
-constexpr int64_t kMaxThreads = 1024;
 constexpr int64_t kMaxParallel = 1024;
 
 std::string text_of(const char* given) { return given != nullptr ? given : ""; }
@@ -66,10 +65,11 @@ ModelChoice target_of(const char* path, const temper_model_options& options) {
 GeneratorChoice choice_of(const char* path, const temper_model_options& options) {
   require_range(options.parallel, 1, kMaxParallel, "parallel");
   require_range(options.max_draft, 0, kMaxDraft, "max_draft");
+  require_range(options.min_draft, 0, options.max_draft, "min_draft");
   return {.target = target_of(path, options),
           .options = {.sequences = options.parallel,
                       .cached_sequences = 2 * options.parallel,
-                      .draft_bounds = {.most = options.max_draft}},
+                      .draft_bounds = {.least = static_cast<int>(options.min_draft), .most = options.max_draft}},
           .speculation = speculation_of(options),
           .draft_path = text_of(options.draft)};
 }

@@ -126,7 +126,7 @@ TEST_F(CModel, TheDefaultsInCppAreTheLibrarys) {
   temper_model_options plain;
   temper_model_options_init(&plain, sizeof plain);
   const auto numbers = [](const auto& of) {
-    return std::tuple(of.context, of.threads, of.parallel, of.gpu_layers, of.max_draft);
+    return std::tuple(of.context, of.threads, of.parallel, of.gpu_layers, of.max_draft, of.min_draft);
   };
   EXPECT_EQ(numbers(temper::ModelOptions()), numbers(plain));
 }

@@ -105,7 +105,7 @@ TEST(Stream, EndsBeforeAStopString) {
 TEST(Stream, OutlivesItsModel) { EXPECT_EQ(open().generate("x", seeded(1)).read().tokens.size(), 24U); }
 
 TEST(Stream, ADraftChangesNoToken) {
-  const Reply drafted = open({.draft = tiny_model_path()}).generate("x", seeded(1, 100)).read();
+  const Reply drafted = open({.min_draft = 2, .draft = tiny_model_path()}).generate("x", seeded(1, 100)).read();
   EXPECT_GT(drafted.accepted_tokens, 0);
   EXPECT_EQ(drafted.tokens, open().generate("x", seeded(1, 100)).read().tokens);
 }

@@ -107,7 +107,8 @@ def test_adapters_are_scaled_for_each_request(model, synth_model, temper, path, 
 def test_a_draft_and_a_recurrent_model(synth_model, path, device):
     target = synth_model("tiny-qwen35")
     plain = Model(target, device=device, context=256).generate("x", **SEEDED).read()
-    drafted = Model(target, device=device, context=256, draft=path, max_draft=3).generate("x", **SEEDED).read()
+    model = Model(target, device=device, context=256, draft=path, min_draft=1, max_draft=3)
+    drafted = model.generate("x", **SEEDED).read()
     assert drafted.tokens == plain.tokens and drafted.drafted_tokens > 0
 
 

@@ -313,6 +313,14 @@ def test_nothing_past_an_array_is_touched(dtype):
         np.testing.assert_allclose(ops.attention(q, k, k, mask=x, out=at_the_edge(1, 1, rows, 16)), 1, rtol=1e-3)
 
 
+def test_a_matrix_takes_the_names_of_its_device_and_format_whole():
+    weights = torch.ones(16, 64, dtype=torch.float16)
+    matrix = ops.QuantizedMatrix(weights, "F16", weights.shape, device=torch.device("cpu", 0))
+    assert (ops.quantized_matmul(torch.ones(1, 64), matrix) == 64).all()
+    with pytest.raises(InvalidArgument, match="zero byte"):
+        ops.QuantizedMatrix(weights, "F16\0", weights.shape)
+
+
 def test_a_forked_child_computes_and_exits():
     program = """
 import os, signal, sys, time, numpy
