@@ -9,7 +9,7 @@ endif()
 set(TEMPER_CUDA_ARCHITECTURES "80;90a" CACHE STRING "GPU code to build: 80 serves sm_80 and every later GPU, 90a Hopper")
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 enable_language(CUDA)
-find_package(CUDAToolkit 12.3 REQUIRED)
+find_package(CUDAToolkit 12.4 REQUIRED)
 
 if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)  # Known to CMake from 3.25.2.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
