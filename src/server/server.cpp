@@ -138,7 +138,7 @@ std::optional<HttpResponse> Server::screen(const HttpRequest& request) const {
   }
   const Route* route = Route::find(request.method, request.path);
   if (!(route && route->is_public()) && !is_authorised(request)) return error_response(401, "Invalid API Key");
-  if (const std::string methods = Route::methods_of(request.path); !route && !methods.empty()) {
+  if (const std::string methods = route ? "" : Route::methods_of(request.path); !methods.empty()) {
     HttpResponse refusal = error_response(405, fmt::format("{} takes {}", quote(request.path), methods));
     refusal.headers = fmt::format("Allow: {}\r\n", methods);
     return refusal;

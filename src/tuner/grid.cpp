@@ -157,16 +157,6 @@ class Shapes {
     }
   }
 
-  void add_experts(ExpertsSpec::Product product, DType format, int used, int64_t count, int64_t outputs,
-                   int64_t inputs) {
-    add_product(ExpertsSpec{.product = product,
-                            .format = format,
-                            .used = used,
-                            .experts = static_cast<int>(count),
-                            .outputs = outputs,
-                            .inputs = inputs});
-  }
-
  private:
   static ExpertsSpec spec_of(ExpertsSpec::Product product, const ExpertMatrices& matrices, const Value& picks) {
     return {.product = product,
@@ -255,8 +245,12 @@ Walks sweep_walks(const CaseFilter& filter) {
   add_shapes([](Shapes& shapes) {
     using enum ExpertsSpec::Product;
     shapes.add_caches({32, 4, 128, 128}, {F16});  // Qwen3-30B-A3B
-    shapes.add_experts(Up, Q4_K, 8, 128, 768, 2048);
-    for (const DType format : {Q4_K, Q6_K}) shapes.add_experts(Down, format, 8, 128, 2048, 768);
+    shapes.add_product(
+        ExpertsSpec{.product = Up, .format = Q4_K, .used = 8, .experts = 128, .outputs = 768, .inputs = 2048});
+    for (const DType format : {Q4_K, Q6_K}) {
+      shapes.add_product(
+          ExpertsSpec{.product = Down, .format = format, .used = 8, .experts = 128, .outputs = 2048, .inputs = 768});
+    }
     shapes.add_caches(latent_shape(16), {F16});  // DeepSeek-V2-Lite
     shapes.add_product(HeadLinearSpec{.format = Q5_0, .heads = 16, .outputs = 512, .inputs = 128, .kept = 64});
     shapes.add_product(HeadLinearSpec{.format = Q4_K, .heads = 16, .outputs = 128, .inputs = 512});

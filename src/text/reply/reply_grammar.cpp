@@ -35,10 +35,8 @@ Node arguments(Grammar& grammar, const ReplyDemands& demands, const ReplyDemands
   }
 }
 
-// A format with no marker is plain JSON, which is a call however it is spaced.
-Node spelling(Grammar& grammar, const ToolFormat& format, std::string_view text, Node next) {
-  if (!format.marker.empty()) return grammar.literal(text, next);
-  const Node space = grammar::space_rule(grammar);
+// Some of JSON's punctuation and keys, with `space` wherever a writer might put it.
+Node spaced(Grammar& grammar, std::string_view text, Node space, Node next) {
   for (size_t i = text.size(); i-- > 0;) {
     if (text[i] == ' ') continue;
     if (text[i] == '{' || text[i] == ':' || text[i] == ',') next = grammar.call(space, next);
@@ -51,21 +49,26 @@ Node spelling(Grammar& grammar, const ToolFormat& format, std::string_view text,
 // From after the marker.
 Node calls(Grammar& grammar, const ReplyDemands& demands, SchemaBudget& budget) {
   const ToolFormat& format = *demands.format;
+  // A format with no marker is plain JSON, which is a call however it is spaced.
+  const bool is_json = format.marker.empty();
+  const Node space = is_json ? grammar::space_rule(grammar) : kNever;
+  const auto spelling = [&](std::string_view text, Node next) {
+    return is_json ? spaced(grammar, text, space, next) : grammar.literal(text, next);
+  };
+
   const Node call = grammar.declare();
   Node after = grammar.literal(format.close, kEnd);
   if (demands.parallel && !format.between.empty()) after = grammar.either(after, grammar.literal(format.between, call));
-  after = spelling(grammar, format, format.after_arguments, after);
+  after = spelling(format.after_arguments, after);
 
   Node any = kNever;
   for (const ReplyDemands::Function& function : demands.functions) {
-    const Node rest = spelling(grammar, format, format.after_name,
-                               grammar.call(arguments(grammar, demands, function, budget), after));
+    const Node rest = spelling(format.after_name, grammar.call(arguments(grammar, demands, function, budget), after));
     any = grammar.either(any, grammar.literal(function.name, rest));
   }
   grammar.define(call, any);
   Node entry = kNever;
-  for (const std::string_view opening : format.openings)
-    entry = grammar.either(entry, spelling(grammar, format, opening, call));
+  for (const std::string_view opening : format.openings) entry = grammar.either(entry, spelling(opening, call));
   return entry;
 }
 
