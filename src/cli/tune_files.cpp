@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
+#include <iterator>
 
 #include "core/log.h"
 #include "engine/loading/device_choice.h"
@@ -17,21 +18,36 @@
 namespace temper {
 namespace {
 
-// In order of name, so that nothing depends on the order of a folder or of the arguments.
+// In order of name. A folder that does not exist has none.
+std::vector<std::string> files_with_extension(const std::string& folder, std::string_view extension) {
+  std::vector<std::string> files;
+  if (!is_folder(folder)) return files;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    if (entry.path().extension() == extension) files.push_back(entry.path());
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+// In order of name, so that nothing depends on the order of the arguments.
 std::vector<std::string> files_in(const std::vector<std::string>& paths, std::string_view extension) {
   std::vector<std::string> files;
   for (const std::string& path : paths) {
-    if (!is_folder(path)) {
-      files.push_back(path);
-      continue;
-    }
-    for (const auto& entry : std::filesystem::directory_iterator(path)) {
-      if (entry.path().extension() == extension) files.push_back(entry.path());
-    }
+    std::ranges::copy(is_folder(path) ? files_with_extension(path, extension) : std::vector{path},
+                      std::back_inserter(files));
   }
   require(!files.empty(), "{} holds no {} file", paths.at(0), extension);
   std::ranges::sort(files);
   return files;
+}
+
+tune::Log read_log(const std::string& path) { return tune::parse_log(read_text_file(path), path); }
+
+std::vector<tune::Log> usable_part(std::span<const tune::Log> logs) {
+  std::vector<std::string> notes;
+  std::vector<tune::Log> usable = tune::usable_logs(logs, notes);
+  for (const std::string& note : notes) log_info("{}", note);
+  return usable;
 }
 
 void make_parent_folder(const std::string& path) {
@@ -57,11 +73,24 @@ tune::Stamp stamp_of(const DeviceInfo& device, const DeviceOptions& options) {
 
 std::vector<tune::Log> read_usable_logs(const std::vector<std::string>& paths) {
   std::vector<tune::Log> logs;
-  for (const std::string& file : files_in(paths, ".jsonl")) logs.push_back(tune::parse_log(read_text_file(file), file));
-  std::vector<std::string> notes;
-  logs = tune::usable_logs(logs, notes);
-  for (const std::string& note : notes) log_info("{}", note);
-  return logs;
+  for (const std::string& file : files_in(paths, ".jsonl")) logs.push_back(read_log(file));
+  return usable_part(logs);
+}
+
+std::vector<tune::Log> read_logs_to_install(const std::string& path) {
+  tune::Log own = read_log(path);
+  std::vector<tune::Log> logs;
+  for (const std::string& file : files_with_extension(user_tuning_folder(), ".jsonl")) {
+    if (std::error_code missing; std::filesystem::equivalent(file, path, missing)) continue;
+    try {
+      tune::Log log = read_log(file);
+      if (log.stamp.family == own.stamp.family && log.stamp.driver == own.stamp.driver) logs.push_back(std::move(log));
+    } catch (const Error& error) {
+      log_warning("a log is left out: {}", error.what());
+    }
+  }
+  logs.push_back(std::move(own));  // Last, so that its points replace those of the same device.
+  return usable_part(logs);
 }
 
 std::vector<TuningTable> read_tables(const std::string& path) {

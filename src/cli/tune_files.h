@@ -14,6 +14,8 @@ tune::Stamp stamp_of(const DeviceInfo& device, const DeviceOptions& options);
 
 // Each path is a log, or a folder of .jsonl files. Gives what tune::usable_logs does, and prints its notes.
 std::vector<tune::Log> read_usable_logs(const std::vector<std::string>& paths);
+// The same for the log at `path` and the user's others of its family and driver: other thread counts, and other cards.
+std::vector<tune::Log> read_logs_to_install(const std::string& path);
 // A table, or a folder of .table files.
 std::vector<TuningTable> read_tables(const std::string& path);
 void write_table(const std::string& path, const TuningTable& table);

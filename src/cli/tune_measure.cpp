@@ -49,7 +49,8 @@ class SweepCommand final : public Command {
     flags.add("--budget", budget_, "Stop after about this long; 0 is a minute for a model, and otherwise no limit")
         .shown_as("SECONDS")
         .at_least(0);
-    flags.add("--install", install_, "Make your own table for this device's family from the log");
+    flags.add("--install", install_,
+              "Make your own table for this device's family from this log and your earlier ones");
     declare_filter(flags, filter_);
     engine_.declare(flags);
   }
@@ -74,7 +75,7 @@ class SweepCommand final : public Command {
                counts.unsteady);
     }
     if (install_) {
-      const std::vector<TuningTable> tables = tune::pool(read_usable_logs({path_}), tune::Defaults::Keep);
+      const std::vector<TuningTable> tables = tune::pool(read_logs_to_install(path_), tune::Defaults::Keep);
       require(!tables.empty(), "there is nothing to install: {} has no steady point", path_);
       write_table(user_table_path(stamp.family), tables.front());
     }

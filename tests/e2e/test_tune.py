@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -101,6 +102,31 @@ def test_the_emulator_is_swept_but_never_pooled(temper, tmp_path):
     assert len(point["candidates"]) > 1
     assert "no real device" in temper("tune", "pool", log, "-o", tmp_path / "tables", status=1).stderr
     assert "no real device" in temper.error(*command, "--install")
+
+
+def test_installing_keeps_the_rows_of_other_thread_counts(temper, own_tables):
+    def install(threads):
+        """Gives the thread counts that have rows, and the messages. A busy machine leaves points for a later run."""
+        for _ in range(10):
+            result = temper("tune", "sweep", *SMALL, "-t", threads, "--op", "linear", "--install")
+            if "were unsteady" not in result.stderr:
+                break
+        (table,) = own_tables.glob("*.table")
+        ranges = re.findall(r"threads=(\S+)", table.read_text())
+        return {int(count) for ends in ranges for count in ends.split("..")}, result.stderr
+
+    assert install(1)[0] == {1}
+    (first,) = own_tables.glob("*.jsonl")
+    assert install(2)[0] == {1, 2}
+
+    stamp, *points = first.read_text().splitlines(keepends=True)
+    first.write_text("".join([json.dumps(json.loads(stamp) | {"driver": "an older one"}), "\n", *points]))
+    assert install(2)[0] == {2}
+
+    first.write_text("damaged\n")
+    counts, messages = install(2)
+    assert counts == {2}
+    assert f"left out: {first}" in messages
 
 
 def test_experts_whose_gate_has_another_format_are_tuned(temper, synth, tmp_path):
