@@ -44,13 +44,6 @@ Value join(const List& texts, std::string_view separator) {
   return jinja::string_method("join")(Value::text(separator), {{Value(texts)}});
 }
 
-bool is_list_of_parts(const Value& content) {
-  const auto is_part = [](const Value& part) {
-    return part.is_dict() && (part.dict().contains(Value::text("type")) || part.dict().contains(Value::text("text")));
-  };
-  return content.is_list() && std::ranges::all_of(content.list(), is_part);
-}
-
 void normalize_content(Dict& message, const MessageStyle& style) {
   const Value content = message.get("content");
   const Value role = message.get("role");
@@ -136,6 +129,13 @@ void join_system_messages(List& messages) {
 }
 
 }  // namespace
+
+bool is_list_of_parts(const Value& content) {
+  const auto is_part = [](const Value& part) {
+    return part.is_dict() && (part.dict().contains(Value::text("type")) || part.dict().contains(Value::text("text")));
+  };
+  return content.is_list() && std::ranges::all_of(content.list(), is_part);
+}
 
 Value flatten_content(const Value& content) {
   if (!content.is_list()) return jinja::to_string(content);

@@ -23,6 +23,9 @@ struct MessageStyle {
   bool one_system_message = false;            // All system messages are joined into one, at the start.
 };
 
+// Tells a tool's result that comes in parts from one that is itself a list.
+bool is_list_of_parts(const jinja::Value& content);
+
 // A list of parts must hold only text, which is joined. Any other value is printed.
 jinja::Value flatten_content(const jinja::Value& content);
 

@@ -108,12 +108,23 @@ def test_a_named_function_is_called_by_a_model_that_knows_no_tools(server, name)
         jsonschema.validate(json.loads(call["function"]["arguments"]), WEATHER if name == "weather" else record())
 
 
-def test_a_model_that_knows_no_tools_takes_the_same_messages(server):
+@pytest.mark.parametrize(
+    ("result", "written"),
+    [
+        ("nine", "nine"),
+        ({"hour": 9}, '{"hour":9}'),
+        ([9, 30], "[9,30]"),
+        (["nine", "ten"], '["nine","ten"]'),
+        ([{"hour": 9}], '[{"hour":9}]'),
+        ([{"type": "text", "text": "nine"}, {"type": "text", "text": "ten"}], "nine\nten"),
+    ],
+)
+def test_a_model_that_knows_no_tools_takes_the_same_messages(server, result, written):
     call = {"id": "1", "type": "function", "function": {"name": "time", "arguments": "{}"}}
     history = [*HELLO, {"role": "assistant", "content": ["One", {"type": "text", "text": "two"}], "tool_calls": [call]}]
-    request = {"messages": [*history, {"role": "tool", "content": {"hour": 9}}], "tools": TOOLS}
+    request = {"messages": [*history, {"role": "tool", "content": result}], "tools": TOOLS}
     prompt = server("/apply-template", request)["prompt"]
-    assert "One\ntwo\n" in prompt and '<tool_response>\n{"hour":9}\n' in prompt
+    assert "One\ntwo\n" in prompt and f"<tool_response>\n{written}\n" in prompt
 
 
 def test_a_call_that_is_promised_needs_a_schema_that_can_be_enforced(server):

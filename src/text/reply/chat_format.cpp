@@ -113,7 +113,9 @@ std::string text_of(const Fields& message) {
 // In `transformers`, the result of a tool can be any value.
 std::string result_of(const Fields& message) {
   const Json* content = message.find("content");
-  return !content || content->is_string() || content->is_array() ? text_of(message) : content->dump();
+  const bool is_text =
+      !content || content->is_string() || is_list_of_parts(jinja::from_json(*content, /*untrusted=*/true));
+  return is_text ? text_of(message) : content->dump();
 }
 
 // For a template that knows only text: calls become the assistant's words, and results the user's.
