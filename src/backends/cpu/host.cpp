@@ -77,21 +77,36 @@ std::optional<int64_t> number(const std::string& path, std::string_view key = ""
   return end == text.c_str() ? std::nullopt : std::optional(value);
 }
 
-// Version 1 of control groups, as a container sees its own.
-constexpr const char* kOldMemoryLimit = "/sys/fs/cgroup/memory/memory.limit_in_bytes";
-constexpr const char* kOldMemoryStat = "/sys/fs/cgroup/memory/memory.stat";
-constexpr const char* kOldCpuQuota = "/sys/fs/cgroup/cpu/cpu.cfs_quota_us";
-constexpr const char* kOldCpuPeriod = "/sys/fs/cgroup/cpu/cpu.cfs_period_us";
-
-// Calls `visit` with the folder of this process's control group (version 2), and of each above it.
-template <class Visit>
-void for_control_groups(const Visit& visit) {
-  std::string group = field("/proc/self/cgroup", "0::");
-  for (; group.size() > 1 && group.starts_with('/'); group.resize(group.rfind('/'))) visit("/sys/fs/cgroup" + group);
-  visit("/sys/fs/cgroup");
-}
-
 }  // namespace
+
+GroupLimits group_limits(const std::string& root) {
+  GroupLimits limits;
+  const auto limit_cores = [&](int64_t quota, int64_t period) {
+    if (quota > 0 && period > 0) limits.cores = std::min(limits.cores, ceil_div(quota, period));
+  };
+  const auto limit_memory = [&](const std::string& group, const char* file, std::string_view in_use) {
+    const std::optional<int64_t> bytes = number(group + file);
+    if (!bytes) return;
+    const int64_t used = number(group + "/memory.stat", in_use).value_or(0);
+    limits.memory_bytes = std::min(limits.memory_bytes, *bytes);
+    limits.available_bytes = std::min(limits.available_bytes, *bytes - used);
+  };
+  const std::string groups = root + "/sys/fs/cgroup";
+
+  // Version 1, as a container sees its own.
+  limit_cores(number(groups + "/cpu/cpu.cfs_quota_us").value_or(0),
+              number(groups + "/cpu/cpu.cfs_period_us").value_or(0));
+  limit_memory(groups + "/memory", "/memory.limit_in_bytes", "total_rss ");
+
+  // Version 2: this process's group, and each above it.
+  for (std::string group = field(root + "/proc/self/cgroup", "0::");; group.resize(group.rfind('/'))) {
+    int64_t quota = 0;
+    int64_t period = 0;
+    if (std::ifstream(groups + group + "/cpu.max") >> quota >> period) limit_cores(quota, period);
+    limit_memory(groups + group, "/memory.max", "anon ");
+    if (!group.starts_with('/')) return limits;
+  }
+}
 
 std::string processor_name() {
   const std::string name = field("/proc/cpuinfo", "model name");
@@ -108,37 +123,15 @@ int usable_cores() {
       cores.insert(siblings.empty() ? std::to_string(processor) : siblings);
     }
   }
-  int64_t count = cores.empty() ? online_processors() : std::ssize(cores);
-  const auto keep_within = [&](int64_t quota, int64_t period) {
-    if (quota > 0 && period > 0) count = std::min(count, ceil_div(quota, period));
-  };
-  keep_within(number(kOldCpuQuota).value_or(0), number(kOldCpuPeriod).value_or(0));
-  for_control_groups([&](const std::string& group) {
-    int64_t quota = 0;
-    int64_t period = 0;
-    if (std::ifstream(group + "/cpu.max") >> quota >> period) keep_within(quota, period);
-  });
-  return static_cast<int>(count);
+  const int64_t count = cores.empty() ? online_processors() : std::ssize(cores);
+  return static_cast<int>(std::min(count, group_limits().cores));
 }
 
-int64_t total_memory_bytes() {
-  int64_t bytes = std::min(physical_bytes(), number(kOldMemoryLimit).value_or(physical_bytes()));
-  for_control_groups(
-      [&](const std::string& group) { bytes = std::min(bytes, number(group + "/memory.max").value_or(bytes)); });
-  return bytes;
-}
+int64_t total_memory_bytes() { return std::min(physical_bytes(), group_limits().memory_bytes); }
 
 int64_t available_memory_bytes() {
-  int64_t bytes = number("/proc/meminfo", "MemAvailable").value_or(physical_bytes() / 1024) * 1024;
-  if (const auto limit = number(kOldMemoryLimit); limit && *limit < physical_bytes()) {
-    bytes = std::min(bytes, *limit - number(kOldMemoryStat, "total_rss ").value_or(0));
-  }
-  for_control_groups([&](const std::string& group) {
-    if (const auto limit = number(group + "/memory.max")) {
-      bytes = std::min(bytes, *limit - number(group + "/memory.stat", "anon ").value_or(0));
-    }
-  });
-  return std::max<int64_t>(bytes, 0);
+  const int64_t bytes = number("/proc/meminfo", "MemAvailable").value_or(physical_bytes() / 1024) * 1024;
+  return std::clamp<int64_t>(group_limits().available_bytes, 0, bytes);
 }
 
 #endif
