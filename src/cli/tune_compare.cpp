@@ -6,8 +6,8 @@
 
 #include "cli/command.h"
 #include "cli/engine_flags.h"
+#include "core/median.h"
 #include "engine/benchmark.h"
-#include "tuner/sweep_log.h"
 
 namespace temper {
 namespace {
@@ -95,9 +95,8 @@ class CompareCommand final : public Command {
         before.push_back(untuned.tokens_per_second());
         after.push_back(tuned.tokens_per_second());
       }
-      write_output(fmt::format("| {} | {:.1f} | {:.1f} | {:.3f} | {} |\n", depth, tune::median(before),
-                               tune::median(after), tune::median(after) / tune::median(before),
-                               same ? "same bits" : "DIFFER"));
+      write_output(fmt::format("| {} | {:.1f} | {:.1f} | {:.3f} | {} |\n", depth, median(before), median(after),
+                               median(after) / median(before), same ? "same bits" : "DIFFER"));
       all_same &= same;
     }
     require(all_same, "the tables changed a decode row's logits; please report it");

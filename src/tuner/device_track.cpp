@@ -5,6 +5,7 @@
 #include <cmath>
 #include <thread>
 
+#include "core/median.h"
 #include "quant/codec.h"
 
 namespace temper::tune {

@@ -96,12 +96,6 @@ Json parse_line(std::string_view text) {
 
 }  // namespace
 
-double median(std::span<const double> values) {
-  std::vector<double> sorted(values.begin(), values.end());
-  std::ranges::sort(sorted);
-  return (sorted.at(sorted.size() / 2) + sorted[(sorted.size() - 1) / 2]) / 2;
-}
-
 double Candidate::time() const {
   std::vector<double> sorted = microseconds;
   std::ranges::sort(sorted);

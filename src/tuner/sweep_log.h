@@ -3,7 +3,6 @@
 // What a sweep records, and its form as JSON Lines. docs/tuning.md has the format.
 
 #include <map>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,8 +10,6 @@
 #include "dispatch/table.h"
 
 namespace temper::tune {
-
-double median(std::span<const double> values);
 
 // Only a candidate that was Checked may win. One that is Dropped was too far behind to be worth checking.
 enum class Status { Checked, Dropped, Wrong };

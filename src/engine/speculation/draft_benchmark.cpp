@@ -4,6 +4,8 @@
 #include <chrono>
 #include <deque>
 
+#include "core/median.h"
+
 namespace temper {
 namespace {
 
@@ -11,11 +13,6 @@ using Prompts = std::vector<std::vector<Token>>;
 
 constexpr int kTimedSteps = 21;
 constexpr int64_t kTimedTokens = kTimedSteps * (kVerifiedRows + 1);
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values.empty() ? 0 : values[values.size() / 2];
-}
 
 // Sequences differ in their first token, so that they share no page.
 Prompts make_prompts(const BenchTask& task, std::span<const Token> text, int64_t vocabulary) {
