@@ -115,6 +115,7 @@ DAMAGED = {
     "type": (with_embedding(dtype="F8_E4M3"), "'F8_E4M3'; the supported types are"),
     "negative-shape": (with_embedding(shape=[-4, 64]), "damaged"),
     "huge-shape": (with_embedding(shape=[1 << 40, 1 << 40]), "out of range"),
+    "axes": (with_embedding(shape=[1] * 20), "for 'model.embed_tokens.weight', a tensor has 20 axes"),
     "offsets": (with_embedding(data_offsets=[0, 500]), "do not match its shape"),
     "overlap": (safetensors({"a": EMBEDDING, "b": EMBEDDING}), "overlap"),
     "entry": (safetensors({"model.norm.weight": 3}), "damaged"),

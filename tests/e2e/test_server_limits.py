@@ -13,7 +13,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from serving import CHAT, HELLO, PATIENCE, TEXT, events, serving
+from serving import CHAT, HELLO, PATIENCE, TEXT, events, serving, wait_for
 
 ENDLESS = {"prompt": "a", "ignore_eos": True, "stream": True}
 
@@ -65,6 +65,8 @@ def test_bodies_together(server):
             connection.sendall(most_of_one)
         refused, *_ = select.select(connections, [], [], PATIENCE)[0]
         assert refused.recv(12) == b"HTTP/1.1 503"
+    # Clients that hang up give their share back.
+    wait_for(lambda: answer_to(server, most_of_one, b"{}".rjust(1_000_000))[0] == 200)
 
 
 def test_connections(temper, flags):
