@@ -7,7 +7,7 @@ namespace temper {
 
 int check_model(EngineFlags flags, bool quick) {
   std::vector<int64_t> depths = {kShallowDepth};
-  if (!quick) depths.push_back(kDeepDepth);
+  if (!quick) depths.insert(depths.end(), std::begin(kDeepDepths), std::end(kDeepDepths));
   flags.options.context = invariance_context(depths);
   flags.options.states = invariance_states(depths);
   flags.mtp = WithMtp::IfPresent;

@@ -13,9 +13,9 @@ struct InvarianceCase {
   std::string failure;  // Empty if it passed.
 };
 
-// Prompt lengths from which the 16 compared rows cross a page, and a bucket of plans.
+// Prompt lengths from which the 16 compared rows cross a page, and each of the first two bounds of plans.
 constexpr int64_t kShallowDepth = 57;
-constexpr int64_t kDeepDepth = 1017;
+constexpr int64_t kDeepDepths[] = {249, 1017};
 
 // The context that the check needs.
 int64_t invariance_context(std::span<const int64_t> depths);

@@ -12,6 +12,6 @@ constexpr int64_t coarse_bucket(int64_t value, int64_t least) {
   return least;
 }
 
-constexpr int64_t kv_length_bound(int64_t kv_length) { return coarse_bucket(kv_length, 1024); }
+constexpr int64_t kv_length_bound(int64_t kv_length) { return coarse_bucket(kv_length, 256); }
 
 }  // namespace temper

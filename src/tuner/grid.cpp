@@ -80,15 +80,16 @@ class Shapes {
   void add(AttentionSpec spec) {
     spec.row_kind = RowKind::Decode;
     // Two depths under each bound, since one kernel must serve both.
-    const Sizes depths = {256, 1024, 2048, 4096, 8192, 16384, 32768, 65536};
+    const Sizes depths = {64, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536};
     add_depth_walk(attention_, spec, 1, 1, quick_ ? Sizes{256} : depths);
     if (!quick_) {
-      add_depth_walk(attention_, spec, 1, 8, {256, 1024, 2048, 4096, 8192, 16384});
+      for (const int drafted : {4, 8})
+        add_depth_walk(attention_, spec, 1, drafted, {256, 1024, 2048, 4096, 8192, 16384, 32768, 65536});
       for (const int sequences : {8, 32}) add_depth_walk(attention_, spec, sequences, 1, {256, 1024, 2048, 4096});
     }
     spec.row_kind = RowKind::Prompt;
     for (const int count : quick_ ? Sizes{32} : Sizes{64, 512}) {
-      add_depth_walk(attention_, spec, 1, count, quick_ ? Sizes{256} : Sizes{count, 1024, 2048, 4096});
+      add_depth_walk(attention_, spec, 1, count, quick_ ? Sizes{256} : Sizes{64, 256, 512, 1024, 2048, 4096});
     }
   }
 

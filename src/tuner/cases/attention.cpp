@@ -361,7 +361,7 @@ void add_attention_benchmarks(Cases& cases) {
   for (const DType type : {F16, Q8_0, Q4_0}) {
     for (const int rows : {1, 4, 8}) add(cases, {RowKind::Decode, {32, 8, 128, 128, type, type}, {{rows, 131072}}});
   }
-  add(cases, {RowKind::Decode, {32, 8, 128, 128, Q8_0, Q4_0}, {{1, 131072}}});
+  for (const int rows : {1, 4, 8}) add(cases, {RowKind::Decode, {32, 8, 128, 128, Q8_0, Q4_0}, {{rows, 131072}}});
 }
 
 }  // namespace temper

@@ -83,6 +83,8 @@ SplitRule split_rule(const Attention& op) {
   return {.first_length_log2 = 2, .first_reach = is_decoded ? 512 : 128};
 }
 
+int widest_tile(const KvCache& cache) { return cuda::widest_tile(kernel_type(cache), padded_sizes(cache).value); }
+
 Kernel<VectorParams> vector_kernel(const KvCache& cache, int tile_queries) {
   return for_kernel_type(kernel_type(cache),
                          [&](auto type) { return vector_attention_kernel<type()>(padded_sizes(cache), tile_queries); });
@@ -95,7 +97,7 @@ struct SplitLaunch {
         split(config[0] != 0),
         queries(config[1]),
         stages(config[2]),
-        tile_queries(std::min(queries, kQueryTile)),
+        tile_queries(std::min(queries, split ? widest_tile(op.cache) : kQueryTile)),
         key_warps(split ? 4 : 1),
         warps(op.cache.is_latent() ? kLatentWarps : key_warps * queries / tile_queries),
         rule(split_rule(op)),
@@ -126,9 +128,7 @@ struct SplitLaunch {
   bool is_legal(const Gpu& gpu, bool is_decode) const {
     if (is_decode ? !split : partial_bytes() > kMaxPromptPartialBytes) return false;
     if (merges_apart ? splits == 1 : splits > kGroupSplits) return false;
-    const int narrowest_tile = op.cache.is_latent() || kernel_type(op.cache) == kAnyCacheType ? kQueryTile : 8;
-    if (queries < narrowest_tile) return false;
-    const bool is_narrowest = queries == (split || op.cache.is_latent() ? narrowest_tile : 4 * kQueryTile);
+    const bool is_narrowest = queries == (op.cache.is_latent() ? kQueryTile : split ? 8 : 4 * kQueryTile);
     if (!is_narrowest && sequence_queries(op) <= queries / 2) return false;  // Half of the block would idle.
     return warps >= 4 && warps <= kVectorMaxWarps && shared_bytes() + kStaticSharedBytes <= gpu.shared_bytes;
   }
@@ -322,7 +322,7 @@ std::vector<std::pair<KernelFamily, Kernels::Launcher>> families(const Gpu& gpu)
   const auto family = [&](std::string_view name, const std::vector<Parameter>& parameters, auto legal, auto estimate) {
     return KernelFamily{.op = Attention::kName,
                         .name = name,
-                        .version = 5,
+                        .version = 6,
                         .parameters = parameters,
                         .legal = std::bind_front(legal, std::cref(gpu)),
                         .estimate = std::bind_front(estimate, std::cref(gpu))};

@@ -194,7 +194,11 @@ constexpr __host__ __device__ int vector_registers(DType type, int value_size, i
   return value_size * tile_queries > 1024 || type == DType::F16 ? 128 : 96;
 }
 
-// For tiles of 8 or 16 queries; with kAnyCacheType, of 16.
+// A warp decodes the cache once for its tile of queries. The widest tile leaves room for few warps, and pays only where
+// there is much to decode.
+constexpr int widest_tile(DType type, int value_size) { return type != DType::F16 && value_size == 128 ? 32 : kQueryTile; }
+
+// For tiles of 8, 16 or 32 queries.
 template <DType kType>
 Kernel<VectorParams> vector_attention_kernel(HeadSizes padded, int tile_queries);
 

@@ -1,8 +1,8 @@
 #pragma once
 
-// A warp's attention for 8 or 16 queries, 16 keys at a time. Both products are transposed: the cache, decoded in
+// A warp's attention for 8, 16 or 32 queries, 16 keys at a time. Both products are transposed: the cache, decoded in
 // registers, is their left operand, and the queries are their columns. So a decode row's few heads take few registers
-// and few instructions, and a query's arithmetic is the same in a tile of either width.
+// and few instructions, and a query's arithmetic is the same in a tile of any width.
 //
 // Of every eight queries, a lane has numbers 2t and 2t + 1: their scores for keys g and g + 8, and some of their
 // values.

@@ -78,9 +78,10 @@ __global__ void __maxnreg__(vector_registers(Shape::kType, Shape::kValueSize, Sh
 template <DType kType>
 Kernel<VectorParams> vector_attention_kernel(HeadSizes padded, int tile_queries) {
   return for_sizes(padded, [&](auto key, auto value) -> Kernel<VectorParams> {
-    if constexpr (kType == kAnyCacheType) {
-      return vector_attention<VectorShape<kType, key(), value(), 16>>;
-    } else if constexpr (key() == value()) {
+    if constexpr (kType == kAnyCacheType || key() == value()) {
+      if constexpr (widest_tile(kType, value()) == 32) {
+        if (tile_queries == 32) return vector_attention<VectorShape<kType, key(), value(), 32>>;
+      }
       return tile_queries == 8 ? vector_attention<VectorShape<kType, key(), value(), 8>>
                                : vector_attention<VectorShape<kType, key(), value(), 16>>;
     } else {

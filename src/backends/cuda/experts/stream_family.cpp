@@ -78,7 +78,7 @@ void record(Builder& builder, const Op& op, const Config& /*config*/) {
 void add_stream_family(Kernels& kernels, const Gpu& gpu, std::string_view op) {
   kernels.add({.op = op,
                .name = "stream",
-               .version = 2,
+               .version = 3,
                .legal = std::bind_front(legal, std::cref(gpu)),
                .estimate = std::bind_front(estimate, std::cref(gpu))},
               record);

@@ -36,6 +36,17 @@ void set_patience(const Posts& posts, StreamJob& job) {
   job.experts.weights_patience = posts.patience(job.experts.weights);
 }
 
+Kernel<StreamParams> kernel_for(std::span<const StreamJob> jobs, int token_tiles) {
+  if (token_tiles > 1) return token_tiles == 2 ? stream_kernel<WideStream<2>>() : stream_kernel<WideStream<4>>();
+  const bool has_adapters = std::ranges::any_of(
+      jobs, [](const StreamJob& job) { return job.gains.data != nullptr || job.product.low_rank.ranks > 0; });
+  const bool has_experts = std::ranges::any_of(
+      jobs, [](const StreamJob& job) { return job.kind == JobKind::Route || job.experts.picks != nullptr; });
+  if (has_adapters)
+    return has_experts ? stream_kernel<NarrowStream<true, true>>() : stream_kernel<NarrowStream<true, false>>();
+  return has_experts ? stream_kernel<NarrowStream<false, true>>() : stream_kernel<NarrowStream<false, false>>();
+}
+
 }  // namespace
 
 Chain::Needs lay_out_shared(const Gpu& gpu, StreamJob& job, int x_rows, bool adapted) {
@@ -143,9 +154,7 @@ void Chain::launch(const Gpu& gpu) {
   params_.ring_bytes = room / kStreamTeams / 16 * 16;
   TEMPER_ASSERT(params_.ring_bytes >= needs_.stage_bytes);
 
-  const Kernel<StreamParams> kernel = needs_.token_tiles == 1   ? stream_kernel<1>()
-                                      : needs_.token_tiles == 2 ? stream_kernel<2>()
-                                                                : stream_kernel<4>();
+  const Kernel<StreamParams> kernel = kernel_for(std::span(params_.jobs).first(params_.job_count), needs_.token_tiles);
   cuda::launch(gpu, kernel, {blocks(blocks_), kStreamThreads, params_.ring_offset + room}, params_, Start::Early);
 }
 

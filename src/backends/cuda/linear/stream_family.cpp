@@ -147,7 +147,7 @@ void record(Builder& builder, const Op& op, const Config& config) {
 void add_stream_family(Kernels& kernels, const Gpu& gpu) {
   kernels.add({.op = Linear::kName,
                .name = "stream",
-               .version = 3,
+               .version = 4,
                .parameters = {{"tokens", {4, 8, 16, 32}}, {"parts", {1, 2, 4, kMaxSpans}}},
                .legal = std::bind_front(legal, std::cref(gpu)),
                .estimate = std::bind_front(estimate, std::cref(gpu))},

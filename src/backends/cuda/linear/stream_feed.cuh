@@ -25,13 +25,13 @@ TEMPER_DEVICE_INLINE Line picked_line(const StreamJob& job, int own_pick, unsign
 }
 
 // Sends a team its lines, a stage of one tile for each strand at a time.
-template <bool kHasExperts>
-TEMPER_DEVICE_INLINE void feed(const StreamParams& p, RingWriter& ring, const Share& share, int team) {
+template <class Shape>
+TEMPER_DEVICE_INLINE void feed(const StreamParams& p, RingWriter& ring, const Share<Shape>& share, int team) {
   const StreamJob& job = share.job;
   const PackedMatrix& weights = job.product.weights;
   const auto lines_from = [&](int row_tile) { return min(job.batch_tiles, share.end_tile - row_tile) * share.spans; };
   if (team >= lines_from(share.first_tile)) return;  // Nobody would wait for this warp, so it must not wait either.
-  const bool is_picked = kHasExperts && job.experts.picks != nullptr;
+  const bool is_picked = share.is_picked();
   int own_pick[1] = {};
   if (is_picked) {
     const Picked& experts = job.experts;

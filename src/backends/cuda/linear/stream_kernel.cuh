@@ -36,12 +36,12 @@ TEMPER_DEVICE_INLINE void end_share(const StreamParams& p, unsigned earliest) {
   if (lane_index() == 0) count_in(p.finished, p.shares);
 }
 
-template <int kTokenTiles>
-TEMPER_DEVICE_INLINE void multiply_share(const StreamParams& p, RingReader& ring, const Share& share, int warp) {
+template <class Shape>
+TEMPER_DEVICE_INLINE void multiply_share(const StreamParams& p, RingReader& ring, const Share<Shape>& share, int warp) {
   const StreamJob& job = share.job;
   const int team = warp / kStrands;
   const int strand = (warp + team) % kStrands;  // The strands that short spans leave idle fall on all schedulers.
-  StrandSums<kTokenTiles> sums(share);
+  StrandSums sums(share);
   Finisher finisher(share);
   auto dtype = static_cast<int>(job.dtype);
   compute_now(dtype);
@@ -74,12 +74,12 @@ TEMPER_DEVICE_INLINE void multiply_share(const StreamParams& p, RingReader& ring
     batch_start += row_tiles;
     if (batch_start == share.end_tile) break;
     workers().sync();
-    finisher.next_batch(job);
+    finisher.next_batch(share);
   }
 
   if (job.spans.parts > 1 && workers().is_last_to_arrive(job.arrivals + share.arrival, job.spans.parts)) {
-    merge_partials<kStreamWorkers, kTokenTiles == 1 ? 1 : 2>(
-        job.product, job.gains, job.partials, decode_terms(job.product, job.spans),
+    merge_partials<kStreamWorkers, Shape::kTokenTiles == 1 ? 1 : 2>(
+        job.product, share.gains(), job.partials, decode_terms(job.product, job.spans),
         {share.first_tile, share.end_tile, share.first_token, share.tokens});
   }
 }
@@ -91,9 +91,8 @@ constexpr __host__ __device__ int stream_registers(int token_tiles) {
   return TEMPER_HOPPER && token_tiles == 1 ? 72 : 96;
 }
 
-template <int kTokenTiles>
-__global__ void __maxnreg__(stream_registers(kTokenTiles)) stream_products(const __grid_constant__ StreamParams p) {
-  constexpr bool kHasExperts = kTokenTiles == 1;
+template <class Shape>
+__global__ void __maxnreg__(stream_registers(Shape::kTokenTiles)) stream_products(const __grid_constant__ StreamParams p) {
   let_next_kernel_start();
   const int warp = warp_index();
   const bool feeds = warp >= kStreamWarps;
@@ -113,8 +112,8 @@ __global__ void __maxnreg__(stream_registers(kTokenTiles)) stream_products(const
       if (!is_own(job)) continue;
       if (job.norm.gain != nullptr && blockIdx.x == job.first_block && threadIdx.x == kStreamWorkers)
         prefetch_bytes(job.norm.gain, 4 * job.norm.width);
-      if (kHasExperts && job.kind == JobKind::Route && threadIdx.x == kStreamWorkers) prefetch_router(job);
-      if (job.kind == JobKind::Product) feed<kHasExperts>(p, ring, Share(job), team);
+      if (Shape::kHasExperts && job.kind == JobKind::Route && threadIdx.x == kStreamWorkers) prefetch_router(job);
+      if (job.kind == JobKind::Product) feed(p, ring, Share<Shape>(job), team);
     }
     commit_copies();
     wait_for_copies<0>();
@@ -122,7 +121,7 @@ __global__ void __maxnreg__(stream_registers(kTokenTiles)) stream_products(const
   }
 
 #if TEMPER_HOPPER
-  grow_registers<(5 * stream_registers(kTokenTiles) - kFeederRegisters) / 32 * 8>();
+  grow_registers<(5 * stream_registers(Shape::kTokenTiles) - kFeederRegisters) / 32 * 8>();
 #endif
   RingReader ring(RingSlots::of(team));
 
@@ -134,10 +133,12 @@ __global__ void __maxnreg__(stream_registers(kTokenTiles)) stream_products(const
     const int row = blockIdx.x - job.first_block;
     unsigned earliest = 0;
     if (job.kind == JobKind::Product) {
-      const Share share(job);
-      if (!share.is_adapted()) earliest = job.hidden_ready;  // Or it would be mistaken for a down projection.
-      compute_now(earliest);
-      multiply_share<kTokenTiles>(p, ring, share, warp);
+      const Share<Shape> share(job);
+      if constexpr (Shape::kHasAdapters) {
+        if (!share.is_adapted()) earliest = job.hidden_ready;  // Or it would be mistaken for a down projection.
+        compute_now(earliest);
+      }
+      multiply_share(p, ring, share, warp);
     } else if (job.kind == JobKind::Norm) {
       static_assert(kDecodeNormThreads == kStreamWorkers);
       normalize_row<RowLoads::AwaitedVectors, 2>(job.norm, row, kStreamWorkers, wait, [&](int column, float4 values) {
@@ -146,11 +147,16 @@ __global__ void __maxnreg__(stream_registers(kTokenTiles)) stream_products(const
     } else if (job.kind == JobKind::Gate) {
       static_assert(kGateThreads == kStreamWorkers);
       gate_row<true>(job.gate, row, wait);
-    } else if (kHasExperts) {
+    } else if (Shape::kHasExperts) {
       route_row(job, wait);
     }
     end_share(p, earliest);
   }
+}
+
+template <class Shape>
+Kernel<StreamParams> stream_kernel() {
+  return stream_products<Shape>;
 }
 
 }  // namespace temper::cuda

@@ -109,8 +109,21 @@ struct StreamParams {
   StreamJob jobs[kMaxStreamJobs];
 };
 
-// For up to 8, 16 or 32 tokens a pass.
+// What an instance of the kernel is built for: 8, 16 or 32 tokens a pass, and the kinds of job that not every model has.
+// Code that a launch never runs would still take its registers, and one tile of tokens has none to spare.
+template <int kTiles, bool kAdapters, bool kExperts>
+struct StreamShape {
+  static constexpr int kTokenTiles = kTiles;
+  static constexpr bool kHasAdapters = kAdapters;
+  static constexpr bool kHasExperts = kExperts;
+};
+
+template <bool kAdapters, bool kExperts>
+using NarrowStream = StreamShape<1, kAdapters, kExperts>;
 template <int kTokenTiles>
+using WideStream = StreamShape<kTokenTiles, true, false>;
+
+template <class Shape>
 Kernel<StreamParams> stream_kernel();
 
 }  // namespace temper::cuda

@@ -23,6 +23,7 @@ TEMPER_DEVICE_INLINE void compute_now(Values&... values) {
 }
 
 // A block's place in a job.
+template <class Shape>
 struct Share {
   TEMPER_DEVICE_INLINE explicit Share(const StreamJob& of) : job(of) {
     const unsigned block = blockIdx.x - job.first_block;
@@ -38,7 +39,12 @@ struct Share {
     spans = min(job.spans.in_part, job.spans.count - first_span);
   }
 
-  TEMPER_DEVICE_INLINE bool is_adapted() const { return job.product.low_rank.ranks > 0 && first_span == 0; }
+  TEMPER_DEVICE_INLINE bool is_adapted() const {
+    return Shape::kHasAdapters && job.product.low_rank.ranks > 0 && first_span == 0;
+  }
+  TEMPER_DEVICE_INLINE bool is_picked() const { return Shape::kHasExperts && job.experts.picks != nullptr; }
+  TEMPER_DEVICE_INLINE bool is_mixed() const { return Shape::kHasExperts && job.experts.weights != nullptr; }
+  TEMPER_DEVICE_INLINE Gains gains() const { return Shape::kHasAdapters ? job.gains : Gains{}; }
 
   const StreamJob& job;
   int arrival;  // Which counter the parts of this share and pass meet at.

@@ -16,8 +16,8 @@ TEMPER_DEVICE_INLINE float* pick_weights() {
 }
 
 // Calls wait(), and fills the block's copy of x: its part's columns of each token, with zeros past the matrix's edge.
-template <class Wait>
-TEMPER_DEVICE_INLINE void stage_tokens(const Share& share, Wait wait) {
+template <class Shape, class Wait>
+TEMPER_DEVICE_INLINE void stage_tokens(const Share<Shape>& share, Wait wait) {
   const StreamJob& job = share.job;
   std::byte* target = dynamic_shared_memory() + kStreamWorkOffset;
   const int first_tile = share.first_span * job.spans.tiles;
@@ -37,7 +37,7 @@ TEMPER_DEVICE_INLINE void stage_tokens(const Share& share, Wait wait) {
     // A power of two of workers share each row. They go through registers, as cp.async is slow to rows that are
     // staggered.
     constexpr int kInFlight = 4;
-    const int token_rows = job.experts.weights != nullptr ? job.experts.used : 1;
+    const int token_rows = share.is_mixed() ? job.experts.used : 1;
     const int row_bits = __clz(share.tokens * token_rows - 1) - __clz(kStreamWorkers - 1);
     const int row = threadIdx.x >> row_bits;
     int step = 8 << row_bits;
@@ -46,7 +46,7 @@ TEMPER_DEVICE_INLINE void stage_tokens(const Share& share, Wait wait) {
     int row_offset = row * job.x_stride_bytes;
     compute_now(step, first, source, row_offset);
     wait();
-    const bool has_weight = job.experts.weights != nullptr && threadIdx.x < token_rows;
+    const bool has_weight = share.is_mixed() && threadIdx.x < token_rows;
     const float* own_weight = job.experts.weights + share.first_token * token_rows + threadIdx.x;
     Awaited<float> weight;
     if (has_weight) weight.request(own_weight, job.experts.weights_patience);
@@ -69,7 +69,8 @@ TEMPER_DEVICE_INLINE void stage_tokens(const Share& share, Wait wait) {
 
 // Every row tile reads the same few lines of an adapter's hidden values, which one slice of L2 would take far too long
 // to serve. So a warp looks at each value just once, here, and the tiles' loads then go through L1.
-TEMPER_DEVICE_INLINE void await_hidden(const Share& share) {
+template <class Shape>
+TEMPER_DEVICE_INLINE void await_hidden(const Share<Shape>& share) {
   const LowRankTerm& term = share.job.product.low_rank;
   if (share.job.hidden_patience == 0) return;
   const half* values = element<half>(term.hidden, share.first_token, 0);
@@ -82,10 +83,10 @@ TEMPER_DEVICE_INLINE void await_hidden(const Share& share) {
 }
 
 // A warp's sums for one row tile, and the lane's places in shared memory.
-template <int kTokenTiles>
+template <class Shape>
 class StrandSums {
  public:
-  TEMPER_DEVICE_INLINE explicit StrandSums(const Share& share)
+  TEMPER_DEVICE_INLINE explicit StrandSums(const Share<Shape>& share)
       : sums_(share.job.sums_offset + 2 * quad_lane() * share.job.sums_stride_bytes + quad_index() * sizeof(float2)),
         sums_stride_(share.job.sums_stride_bytes),
         tokens_left_(share.tokens - 2 * quad_lane()) {
@@ -115,7 +116,7 @@ class StrandSums {
 
   // An adapter's whole term. The weights are asked for before wait() is called.
   template <class Wait>
-  TEMPER_DEVICE_INLINE void add_low_rank(const Share& share, int row_tile, Wait wait) {
+  TEMPER_DEVICE_INLINE void add_low_rank(const Share<Shape>& share, int row_tile, Wait wait) {
     const LowRankTerm& term = share.job.product.low_rank;
 #pragma unroll 1
     for (int index = 0; index < low_rank_chunks(term); ++index) {
@@ -150,6 +151,8 @@ class StrandSums {
   }
 
  private:
+  static constexpr int kTokenTiles = Shape::kTokenTiles;
+
   template <class Tile>
   TEMPER_DEVICE_INLINE void add_tile(const Tile& tile, const Shrink& shrink, int x_offset) {
     for_each_chunk(tile, shrink, [&](int index, const Chunk& chunk) {
@@ -179,9 +182,10 @@ TEMPER_DEVICE_INLINE int adapter_offset(const StreamJob& job) {
 }
 
 // A thread's part in finishing each batch: one pair of rows of one token. Its addresses are worked out beforehand.
+template <class Shape>
 class Finisher {
  public:
-  TEMPER_DEVICE_INLINE explicit Finisher(const Share& share) {
+  TEMPER_DEVICE_INLINE explicit Finisher(const Share<Shape>& share) {
     const StreamJob& job = share.job;
     const int token = job.by_batch_pairs.divide(threadIdx.x);
     const int pair = threadIdx.x - token * job.batch_tiles * kQuads;
@@ -191,8 +195,9 @@ class Finisher {
     const int sums = job.sums_offset + token * job.sums_stride_bytes;
     terms_ = sums + (pair / kQuads * share.spans * kLinePairs + pair % kQuads) * sizeof(float2);
     adapter_term_ = share.is_adapted() ? sums + adapter_offset(job) + pair * sizeof(float2) : 0;
-    compute_now(terms_, adapter_term_);
-    locate(job);
+    compute_now(terms_);
+    if (Shape::kHasAdapters) compute_now(adapter_term_);
+    locate(share);
   }
 
   // Asked for early, so that it has come when the sums are ready.
@@ -200,7 +205,7 @@ class Finisher {
     if (row_ < end_row_) ending_.request(job.operand_patience);
   }
 
-  TEMPER_DEVICE_INLINE void finish(const Share& share) {
+  TEMPER_DEVICE_INLINE void finish(const Share<Shape>& share) {
     if (row_ >= end_row_) return;
     const StreamJob& job = share.job;
     const auto at = [](int offset) { return reinterpret_cast<const float2*>(dynamic_shared_memory() + offset); };
@@ -209,7 +214,7 @@ class Finisher {
       return strands[0] + strands[kQuads] + strands[2 * kQuads] + strands[3 * kQuads];
     };
     const float2 adapter = adapter_term_ != 0 ? *at(adapter_term_) : float2{};
-    if (job.experts.weights != nullptr) {
+    if (share.is_mixed()) {
       float2 total{};
 #pragma unroll 4
       for (int slot = 0; slot < job.experts.used; ++slot) {
@@ -236,15 +241,16 @@ class Finisher {
     if (adapter_term_ != 0) *partial(job.product, job.partials, job.spans.count, token_, row_) = adapter;
   }
 
-  TEMPER_DEVICE_INLINE void next_batch(const StreamJob& job) {
-    row_ += job.batch_tiles * kTileRows;
-    locate(job);
-    request_operand(job);
+  TEMPER_DEVICE_INLINE void next_batch(const Share<Shape>& share) {
+    row_ += share.job.batch_tiles * kTileRows;
+    locate(share);
+    request_operand(share.job);
   }
 
  private:
-  TEMPER_DEVICE_INLINE void locate(const StreamJob& job) {
-    ending_ = row_ < end_row_ && job.spans.parts == 1 ? PairEnding(job.product, job.gains, token_, row_) : PairEnding();
+  TEMPER_DEVICE_INLINE void locate(const Share<Shape>& share) {
+    const bool ends_here = row_ < end_row_ && share.job.spans.parts == 1;
+    ending_ = ends_here ? PairEnding(share.job.product, share.gains(), token_, row_) : PairEnding();
   }
 
   PairEnding ending_;

@@ -222,7 +222,7 @@ struct Realigned {
 
   void record(Builder& builder, const Product& product, const Config& config) const {
     const MatmulParams params = product.converted(builder, false);
-    product.launch(builder, matmul_realigned_kernel(params.a.dtype, config[1]), params, config[0], config[1],
+    product.launch(builder, matmul_realigned_kernel(params.a.dtype, config[0], config[1]), params, config[0], config[1],
                    4 * config[0], shared_bytes(config, params.k));
   }
 };
@@ -289,7 +289,7 @@ template <class Family>
 void add_family(Kernels& kernels, const Gpu& gpu) {
   kernels.add({.op = Matmul::kName,
                .name = Family::kName,
-               .version = 5,
+               .version = 6,
                .parameters = Family::parameters(),
                .legal =
                    [&gpu](const Op& op, const Config& config) {

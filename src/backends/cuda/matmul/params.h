@@ -46,7 +46,7 @@ Kernel<MatmulParams> matmul_shallow_kernel(DType dtype, int rows, bool odd);
 // One more vector than the rows take spreads the planes over all banks.
 constexpr int realigned_plane_bytes(int rows) { return 16 * (rows + 1); }
 // For Hopper: 128 or 256 columns, and four threads for each of 64 or 128 rows.
-Kernel<MatmulParams> matmul_realigned_kernel(DType dtype, int columns);
+Kernel<MatmulParams> matmul_realigned_kernel(DType dtype, int rows, int columns);
 
 constexpr int kTiledColumns = 128;
 constexpr int kTiledDepth = 64;

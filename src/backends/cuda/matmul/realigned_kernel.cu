@@ -12,81 +12,103 @@ namespace temper::cuda {
 namespace {
 
 #if TEMPER_HOPPER
-// The rows of an operand that a tile needs.
-struct Rows {
-  TEMPER_DEVICE_INLINE Rows(const MatmulOperand& operand, int64_t start, int64_t rows)
-      : source(static_cast<const uint16_t*>(operand.data) + (start & ~7)),
-        skew(start & 7),
-        left(static_cast<int>(min(operand.elements - (start & ~7), int64_t{1} << 30))),
-        count(static_cast<int>(rows)) {}
+// A thread's part of the rows of an operand that a tile needs: one plane of every kStep-th row. As kStep is a multiple
+// of eight, they all lie alike in their vectors. Rows past the matrix's end hold anything, and reach no result.
+template <int kRows, int kStep, bool kInterleaved>
+class OwnRows {
+ public:
+  static_assert(kStep % 8 == 0 && kRows % kStep == 0);
+  static constexpr int kCount = kRows / kStep;
 
-  TEMPER_DEVICE_INLINE void prefetch(int k) const {
-    for (int at = 64 * threadIdx.x; at < count * k; at += 64 * blockDim.x) prefetch_line(source + at);
+  TEMPER_DEVICE_INLINE OwnRows(const MatmulOperand& operand, int64_t start, int k, int row, int plane, uint4* target)
+      : source_(static_cast<const uint16_t*>(operand.data) + (start & ~7)),
+        left_(static_cast<int>(min(operand.elements - (start & ~7), int64_t{1} << 30))),
+        offset_((start & 7) + row * k + 8 * plane),
+        k_(k),
+        kept_(k - 8 * plane),
+        target_(target + place_of(row)) {
+    for (int at = 64 * threadIdx.x; at < min(kRows * k, left_); at += 64 * blockDim.x) prefetch_line(source_ + at);
   }
 
-  // Whether they reach into a last vector that the tensor does not fill.
-  TEMPER_DEVICE_INLINE bool meets_ragged_end(int k) const { return skew + count * k > (left & ~7); }
+  TEMPER_DEVICE_INLINE void load(int i, Window& window) const { window.load_whole(source_, vector_of(i), left_); }
 
-  const uint16_t* source;  // On 16 bytes,
-  int skew;                // which is this many elements before the first row.
-  int left;                // The tensor's elements from `source` on.
-  int count;
+  TEMPER_DEVICE_INLINE void store(int i, Window& window) const {
+    target_[place_of(i * kStep)] = window.extract(offset_ & 7, kept_);
+  }
+
+  // Does again those that reach into a last vector which the tensor does not fill.
+  TEMPER_DEVICE_INLINE void mend_ragged_end() const {
+    if (left_ % 8 == 0 || 8 * vector_of(kCount - 1) + 16 <= left_) [[likely]]
+      return;
+#pragma unroll 1
+    for (int i = 0; i < kCount; ++i) {
+      const int left = left_ - 8 * vector_of(i);
+      if (left <= 0 || left >= 16) continue;
+      Window window;
+      window.load(source_ + 8 * vector_of(i), left);
+      store(i, window);
+    }
+  }
+
+ private:
+  // It only moves bits, so the places of a row's two parts add up.
+  static TEMPER_DEVICE_INLINE int place_of(int row) { return kInterleaved ? (row & ~31) + interleaved(row & 31) : row; }
+  TEMPER_DEVICE_INLINE int vector_of(int i) const { return (offset_ >> 3) + i * (kStep / 8) * k_; }
+
+  const uint16_t* source_;  // On 16 bytes.
+  int left_;                // The tensor's elements from there on.
+  int offset_;              // Of the first row's plane.
+  int k_;
+  int kept_;
+  uint4* target_;
 };
-#endif
 
-template <class T, int kColumns>
-__global__ void __launch_bounds__(512, 1) matmul_realigned([[maybe_unused]] const __grid_constant__ MatmulParams p) {
-#if TEMPER_HOPPER
-  constexpr int kInFlight = kColumns == 64 ? 6 : 4;
+// Fills the first `planes` planes, with kPlanes threads to a row.
+template <int kRows, int kColumns, int kPlanes>
+TEMPER_DEVICE_INLINE void realign(const MatmulParams& p, const ResultTile& tile, int planes) {
+  constexpr int kStep = 4 * kRows / kPlanes;
   const int k = static_cast<int>(p.k);
-  const int rows = blockDim.x / 4;
-  const int places = rows + 2 * kColumns;
-  const int plane_bytes = realigned_plane_bytes(places);
-  const int planes = (k + 15) / 16 * 2;
-  const ResultTile tile(p, rows, 2 * kColumns);
-  const Rows a(p.a, tile.a_start + tile.row * k, min(p.m - tile.row, int64_t{rows}));
-  const Rows b(p.b, tile.b_start + tile.column * k, min(p.n - tile.column, int64_t{2 * kColumns}));
-
-  // A power of two of threads share a row. Rows past the end repeat the last.
-  const int plane_bits = 32 - __clz(planes - 1);
-  const int plane = threadIdx.x & ((1 << plane_bits) - 1);
-  const int first = plane < planes ? threadIdx.x >> plane_bits : places;
-  const int step = blockDim.x >> plane_bits;
-  auto* own_plane = reinterpret_cast<uint4*>(dynamic_shared_memory() + plane * plane_bytes);
-  const auto rows_of = [&](int place) { return place < rows ? a : b; };
-  const auto offset_of = [&](int place) {
-    const int row = place < rows ? place : (place - rows & ~31) + interleaved(place & 31);
-    return rows_of(place).skew + min(row, rows_of(place).count - 1) * k + 8 * plane;
-  };
-  a.prefetch(k);
-  b.prefetch(k);
+  const int row = threadIdx.x / kPlanes;
+  const int plane = threadIdx.x % kPlanes;
+  auto* target = reinterpret_cast<uint4*>(dynamic_shared_memory() + plane * realigned_plane_bytes(kRows + kColumns));
+  const OwnRows<kRows, kStep, false> a(p.a, tile.a_start + tile.row * k, k, row, plane, target);
+  const OwnRows<kColumns, kStep, true> b(p.b, tile.b_start + tile.column * k, k, row, plane, target + kRows);
   wait_for_inputs();
   let_next_kernel_start();  // No sooner, or the blocks of many short launches pile up on the idle multiprocessors.
+  if (plane >= planes) return;
 
-#pragma unroll 1
-  for (int place = first; place < places; place += kInFlight * step) {
+  constexpr int kOfA = decltype(a)::kCount;
+  constexpr int kCount = kOfA + decltype(b)::kCount;
+  constexpr int kInFlight = kCount % 3 == 0 ? 12 : kCount % 5 == 0 ? 10 : 8;  // Even rounds that the registers hold.
+#pragma unroll
+  for (int first = 0; first < kCount; first += kInFlight) {
     Window windows[kInFlight];
-    int offsets[kInFlight];
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      const int own = min(place + i * step, places - 1);
-      offsets[i] = offset_of(own);
-      windows[i].load_whole(rows_of(own).source, offsets[i], rows_of(own).left);
-    }
+    for (int i = first; i < min(first + kInFlight, kCount); ++i)
+      i < kOfA ? a.load(i, windows[i - first]) : b.load(i - kOfA, windows[i - first]);
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      if (place + i * step < places) own_plane[place + i * step] = windows[i].extract(offsets[i] & 7, k - 8 * plane);
-    }
+    for (int i = first; i < min(first + kInFlight, kCount); ++i)
+      i < kOfA ? a.store(i, windows[i - first]) : b.store(i - kOfA, windows[i - first]);
   }
-  if (a.meets_ragged_end(k) || b.meets_ragged_end(k)) [[unlikely]] {
-#pragma unroll 1
-    for (int place = first; place < places; place += step) {
-      const int start = offset_of(place) & ~7;
-      if (start + 16 <= rows_of(place).left) continue;
-      Window window;
-      window.load(rows_of(place).source + start, rows_of(place).left - start);
-      own_plane[place] = window.extract(offset_of(place) & 7, k - 8 * plane);
-    }
+  a.mend_ragged_end();
+  b.mend_ragged_end();
+}
+#endif
+
+template <class T, int kRows, int kColumns>
+__global__ void __maxnreg__(128) matmul_realigned([[maybe_unused]] const __grid_constant__ MatmulParams p) {
+#if TEMPER_HOPPER
+  constexpr int kPlaneBytes = realigned_plane_bytes(kRows + 2 * kColumns);
+  const int planes = (static_cast<int>(p.k) + 15) / 16 * 2;
+  const ResultTile tile(p, kRows, 2 * kColumns);
+  if (planes <= 4) {
+    realign<kRows, 2 * kColumns, 4>(p, tile, planes);
+  } else if (planes <= 8) {
+    realign<kRows, 2 * kColumns, 8>(p, tile, planes);
+  } else if (planes <= 16) {
+    realign<kRows, 2 * kColumns, 16>(p, tile, planes);
+  } else {
+    realign<kRows, 2 * kColumns, 32>(p, tile, planes);
   }
   fence_shared_for_async();
   __syncthreads();
@@ -95,14 +117,14 @@ __global__ void __launch_bounds__(512, 1) matmul_realigned([[maybe_unused]] cons
   const int own_row = warp / 8 * 64;
   const int own_column = warp / 4 % 2 * kColumns;
   const auto from = [&](int place) {
-    return SharedMatrix::of_core_matrices(dynamic_shared_memory() + 16 * place, plane_bytes, 128);
+    return SharedMatrix::of_core_matrices(dynamic_shared_memory() + 16 * place, kPlaneBytes, 128);
   };
   float sums[kColumns / 2] = {};
 #pragma unroll 1
-  for (int at = 0; at < planes * plane_bytes; at += 2 * plane_bytes) {
+  for (int at = 0; at < planes * kPlaneBytes; at += 2 * kPlaneBytes) {
     keep_in_registers(sums);
     wgmma_begin();
-    wgmma<kColumns, Contiguous::AlongK, T>(sums, from(own_row).advanced(at), from(rows + own_column).advanced(at));
+    wgmma<kColumns, Contiguous::AlongK, T>(sums, from(own_row).advanced(at), from(kRows + own_column).advanced(at));
     wgmma_commit();
   }
   wgmma_wait<0>();
@@ -123,14 +145,15 @@ __global__ void __launch_bounds__(512, 1) matmul_realigned([[maybe_unused]] cons
 }
 
 template <class T>
-Kernel<MatmulParams> pick(int columns) {
-  return columns == 128 ? matmul_realigned<T, 64> : matmul_realigned<T, 128>;
+Kernel<MatmulParams> pick(int rows, int columns) {
+  if (rows == 64) return columns == 128 ? matmul_realigned<T, 64, 64> : matmul_realigned<T, 64, 128>;
+  return columns == 128 ? matmul_realigned<T, 128, 64> : matmul_realigned<T, 128, 128>;
 }
 
 }  // namespace
 
-Kernel<MatmulParams> matmul_realigned_kernel(DType dtype, int columns) {
-  return dtype == DType::F16 ? pick<half>(columns) : pick<nv_bfloat16>(columns);
+Kernel<MatmulParams> matmul_realigned_kernel(DType dtype, int rows, int columns) {
+  return dtype == DType::F16 ? pick<half>(rows, columns) : pick<nv_bfloat16>(rows, columns);
 }
 
 }  // namespace temper::cuda

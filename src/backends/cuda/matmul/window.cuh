@@ -23,10 +23,10 @@ struct Window {
     }
   }
 
-  // With no branch, from the element at `offset`. What lies past the tensor's last whole vector comes out wrong.
-  TEMPER_DEVICE_INLINE void load_whole(const uint16_t* source, int offset, int left) {
+  // With no branch, from the vector `first`. What lies past the tensor's last whole vector comes out wrong.
+  TEMPER_DEVICE_INLINE void load_whole(const uint16_t* source, int first, int left) {
     const auto* vectors = reinterpret_cast<const uint4*>(source);
-    const uint4 both[] = {vectors[min(offset >> 3, (left >> 3) - 1)], vectors[min((offset >> 3) + 1, (left >> 3) - 1)]};
+    const uint4 both[] = {vectors[min(first, (left >> 3) - 1)], vectors[min(first + 1, (left >> 3) - 1)]};
     memcpy(words, both, sizeof words);
   }
 

@@ -2,9 +2,6 @@
 
 namespace temper::cuda {
 
-template <>
-Kernel<StreamParams> stream_kernel<2>() {
-  return stream_products<2>;
-}
+template Kernel<StreamParams> stream_kernel<WideStream<2>>();
 
 }  // namespace temper::cuda

@@ -2,9 +2,6 @@
 
 namespace temper::cuda {
 
-template <>
-Kernel<StreamParams> stream_kernel<4>() {
-  return stream_products<4>;
-}
+template Kernel<StreamParams> stream_kernel<WideStream<4>>();
 
 }  // namespace temper::cuda

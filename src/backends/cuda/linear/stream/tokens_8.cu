@@ -2,9 +2,6 @@
 
 namespace temper::cuda {
 
-template <>
-Kernel<StreamParams> stream_kernel<1>() {
-  return stream_products<1>;
-}
+template Kernel<StreamParams> stream_kernel<NarrowStream<false, false>>();
 
 }  // namespace temper::cuda

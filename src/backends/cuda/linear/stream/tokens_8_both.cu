@@ -1,0 +1,7 @@
+#include "backends/cuda/linear/stream_kernel.cuh"
+
+namespace temper::cuda {
+
+template Kernel<StreamParams> stream_kernel<NarrowStream<true, true>>();
+
+}  // namespace temper::cuda
