@@ -114,6 +114,9 @@ void add_block_checks(Cases& cases, std::string_view op) {
                                 BlockSpec{Decode, DType::Q8_0, {9, 3, 64, 64}, 1, 576, 1536},
                                 BlockSpec{Decode, DType::F16, {10, 1, 96, 96}, 2, 128, 192},
                                 BlockSpec{Decode, DType::Q4_K, {2, 1, 128, 128}, 4, 256, 256},
+                                BlockSpec{Decode, DType::Q5_1, {2, 1, 128, 128}, 2, 256, 256},
+                                BlockSpec{Decode, DType::Q4_0, {2, 1, 128, 128}, 2, 4096, 256},
+                                BlockSpec{Decode, DType::Q4_0, {2, 1, 128, 128}, 2, 4128, 256},
                                 BlockSpec{Decode, DType::Q4_K, {8, 2, 128, 128}, 19, 1024, 1536},
                                 BlockSpec{Prompt, DType::Q6_K, {4, 2, 128, 128}, 140, 512, 768},
                                 BlockSpec{Prompt, DType::F16, {4, 2, 128, 128}, 140, 512, 768}}) {

@@ -80,7 +80,8 @@ void add_matmul_checks(Cases& cases) {
     }
     add({type, type, F32, 4, 18, 40, {3}, {3}});
     add({type, type, type, 20, 10, 33, {2, 3}, {}});
-    for (const int k : {1, 3, 6, 45, 101, 203}) add({type, type, type, 138, 266, k, {3}, {3}});  // Matrices start anywhere.
+    for (const int k : {1, 3, 6, 45, 101, 203})
+      add({type, type, type, 138, 266, k, {3}, {3}});  // Matrices start anywhere.
     add({type, type, type, 1, 17, 16, {}, {5}});
     add({type, type, F32, 9, 8, 24, {2, 1, 3}, {4, 1}});
     add({type, type, type, 70, 136, 64, {2, 4}, {2, 1}});

@@ -83,11 +83,12 @@ SplitRule split_rule(const Attention& op) {
   return {.first_length_log2 = 2, .first_reach = is_decoded ? 512 : 128};
 }
 
-int widest_tile(const KvCache& cache) { return cuda::widest_tile(kernel_type(cache), padded_sizes(cache).value); }
+DType vector_type(const Attention& op) { return op.mask || op.softcap > 0 ? kAnyCacheType : kernel_type(op.cache); }
 
-Kernel<VectorParams> vector_kernel(const KvCache& cache, int tile_queries) {
-  return for_kernel_type(kernel_type(cache),
-                         [&](auto type) { return vector_attention_kernel<type()>(padded_sizes(cache), tile_queries); });
+Kernel<VectorParams> vector_kernel(const Attention& op, int tile_queries) {
+  return for_kernel_type(vector_type(op), [&](auto type) {
+    return vector_attention_kernel<type()>(padded_sizes(op.cache), tile_queries);
+  });
 }
 
 // A launch of the vector or the latent kernel. Both families start with the parameters split, queries and stages.
@@ -97,7 +98,8 @@ struct SplitLaunch {
         split(config[0] != 0),
         queries(config[1]),
         stages(config[2]),
-        tile_queries(std::min(queries, split ? widest_tile(op.cache) : kQueryTile)),
+        tile_queries(
+            std::min(queries, split ? widest_tile(vector_type(op), padded_sizes(op.cache).value) : kQueryTile)),
         key_warps(split ? 4 : 1),
         warps(op.cache.is_latent() ? kLatentWarps : key_warps * queries / tile_queries),
         rule(split_rule(op)),
@@ -152,7 +154,7 @@ struct SplitLaunch {
     const double walk = std::max((pages * page + splits * pace.start) / pace.resident, pages * pace.page_work);
     const double work = std::max(pace.start + longest * page, walks * walk / gpu.multiprocessors);
     const double memory =
-        std::max(op.cost().bytes / 0.93 * (1 + 0.2 / stages), walks * pages * stage_bytes(op.cache) / 1.3) /
+        std::max(op.cost().bytes / 0.93 * (1 + 0.05 / stages), walks * pages * stage_bytes(op.cache) / 1.3) /
         gpu.bytes_per_us;
     const double merge = merge_microseconds() + 2 * static_cast<double>(partial_bytes()) / gpu.bytes_per_us;
     const double exposed = pace.exposed * walks * pages * pace.page_work / gpu.multiprocessors;
@@ -210,16 +212,16 @@ double vector_estimate(const Gpu& gpu, const Op& op, const Config& config) {
   const SplitLaunch launch(op.as<Attention>(), config);
   const HeadSizes padded = padded_sizes(launch.op.cache);
   const int by_registers =
-      2048 / vector_registers(kernel_type(launch.op.cache), padded.value, launch.tile_queries) / launch.warps;
+      2048 / vector_registers(vector_type(launch.op), padded.value, launch.tile_queries) / launch.warps;
   const int by_memory = (gpu.shared_bytes + 1024) / (launch.shared_bytes() + 2 * kStaticSharedBytes);
   const double step = (padded.key + padded.value) / 256.0 *
-                      ((is_float(launch.op.cache.keys.dtype) ? 0.05 : 0.25) + 0.009 * launch.tile_queries);
+                      ((is_float(launch.op.cache.keys.dtype) ? 0.05 : 0.3) + 0.009 * launch.tile_queries);
   const double steps = 4.0 / launch.key_warps;
   return launch.estimate(gpu, {.resident = std::clamp(by_memory, 1, by_registers),
-                               .start = 4,
+                               .start = 3,
                                .page = steps * (0.2 + step),
                                .page_work = steps * step * launch.warps / 4,
-                               .exposed = 0.5});
+                               .exposed = 0.2});
 }
 
 // A launch that does the RopeStore gains more by starting beside the chain before it than by a third stage.
@@ -259,7 +261,7 @@ void vector_record(Builder& builder, const Op& op, const Config& config) {
   launch.record(builder, has_rope ? Activations{} : builder.half_activations(launch.op.queries),
                 [&](const Grid& grid, const SplitParams& run) {
                   params.split = run;
-                  builder.launch(vector_kernel(launch.op.cache, launch.tile_queries),
+                  builder.launch(vector_kernel(launch.op, launch.tile_queries),
                                  has_rope ? grid : spread_out(builder.gpu(), grid), params);
                 });
 }
@@ -301,7 +303,7 @@ double wgmma_estimate(const Gpu& gpu, const Op& op, const Config& config) {
   const HeadSizes padded = padded_sizes(attention.cache);
   const double page_flops = 2.0 * kFlashQueries * kPageTokens * (padded.key + padded.value);
   const double page_us = page_flops * gpu.multiprocessors / ((0.6 + 0.03 * config[0]) * gpu.tensor_flops_per_us);
-  return 2 +
+  return 5 +
          std::max(1.0, block_count / gpu.multiprocessors) * (3 + static_cast<double>(page_count(attention)) * page_us);
 }
 

@@ -96,7 +96,8 @@ class FoldedRope {
         targets[i] = index < count ? &target_of(item, index % kPlanes) : nullptr;
       }
       uint4 vectors[kInFlight] = {};
-      await<half>(vectors, params_.patience, [&](int i) { return sources[i]; });
+      await<half>(
+          vectors, params_.patience, [&](int i) { return sources[i]; }, [&](int i) { return sources[i] != nullptr; });
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         if (targets[i] != nullptr) *targets[i] = vectors[i];

@@ -34,7 +34,7 @@ auto for_sizes(HeadSizes padded, Pick pick) {
 }
 
 // The usual caches, whose keys and values are alike in type and padded size, have kernels of their own: code that runs
-// once in a launch costs by its length. One more kernel takes any cache.
+// once in a launch costs by its length. One more kernel takes any cache, and alone takes a mask or a cap.
 constexpr DType kAnyCacheType = DType::F32;
 
 // Returns pick(type), with that as a constant.
@@ -196,7 +196,9 @@ constexpr __host__ __device__ int vector_registers(DType type, int value_size, i
 
 // A warp decodes the cache once for its tile of queries. The widest tile leaves room for few warps, and pays only where
 // there is much to decode.
-constexpr int widest_tile(DType type, int value_size) { return type != DType::F16 && value_size == 128 ? 32 : kQueryTile; }
+constexpr int widest_tile(DType type, int value_size) {
+  return type != DType::F16 && value_size == 128 ? 32 : kQueryTile;
+}
 
 // For tiles of 8, 16 or 32 queries.
 template <DType kType>

@@ -110,7 +110,7 @@ class QueryTile {
   // nothing by one bit, which is why a row does not depend on the later rows of its step.
   TEMPER_DEVICE_INLINE void soften(const AttentionParams& p, int first_key, float (&scores)[2 * kOwnQueries],
                                    uint32_t (&weights)[kOwnQueries]) {
-    prepare_scores(
+    prepare_scores<Shape::kType == kAnyCacheType>(
         scores, p, set_, first_key + kStepKeys - 1 > earliest_ || latest_ - first_key >= p.window,
         [&](int i) { return first_key + i / 2 % 2 * 8 + quad_index(); },
         [&](int i) { return first_ + query_of(own_query(i)); }, [&](int i) { return positions_[own_query(i)]; });

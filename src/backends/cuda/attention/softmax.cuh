@@ -93,15 +93,16 @@ TEMPER_DEVICE_INLINE void stage_queries(QueryPlanes<kQueries, kSize>* tiles, con
 }
 
 // Caps and masks a lane's scores. key_of(i) gives the position of score i's key, query_of(i) its query, and
-// position_of(i) that query's position. `near_edge` is false if all the queries see all these keys.
-template <int kScores, class KeyOf, class QueryOf, class PositionOf>
+// position_of(i) that query's position. `near_edge` is false if all the queries see all these keys. Without
+// kHasOptions there is no cap and no mask but the causal one.
+template <bool kHasOptions = true, int kScores, class KeyOf, class QueryOf, class PositionOf>
 TEMPER_DEVICE_INLINE void prepare_scores(float (&scores)[kScores], const AttentionParams& p, const QuerySet& set,
                                          bool near_edge, KeyOf key_of, QueryOf query_of, PositionOf position_of) {
-  if (p.cap_scale != 0) [[unlikely]] {
+  if (kHasOptions && p.cap_scale != 0) [[unlikely]] {
 #pragma unroll
     for (int i = 0; i < kScores; ++i) scores[i] = 1 - __fdividef(2, 1 + __expf(2 * p.cap_scale * scores[i]));
   }
-  if (p.mask != nullptr) [[unlikely]] {
+  if (kHasOptions && p.mask != nullptr) [[unlikely]] {
 #pragma unroll
     for (int i = 0; i < kScores; ++i) {
       const float* row = p.mask + set.row(query_of(i)) * p.mask_stride;

@@ -55,36 +55,60 @@ TEMPER_DEVICE_INLINE void post(const Activations& matrix, int64_t row, int colum
   post(reinterpret_cast<decltype(to_halves(values))*>(element<half>(matrix, row, column)), to_halves(values));
 }
 
-// Whether any element of a vector is still blank.
-template <class Element, class Vector>
-TEMPER_DEVICE_INLINE bool has_blank(const Vector& vector) {
-  uint32_t words[sizeof(Vector) / 4];
-  memcpy(words, &vector, sizeof(Vector));
-  uint32_t most = 0;
-#pragma unroll
-  for (const uint32_t word : words) most = sizeof(Element) == 2 ? __vmaxu2(most, word) : max(most, word);
-  return sizeof(Element) == 2 ? most >= kBlank << 16 || ~most << 16 == 0 : most == kBlank;
-}
+// No element's bits are a greater number than a blank's. So the greatest of some elements and kWhole, place by place in
+// a word, is kWhole unless one of them is blank.
+template <class Element>
+struct Mark {
+  static constexpr uint32_t kWhole = sizeof(Element) == 2 ? kBlank - 0x10001 : kBlank - 1;
 
-// Loads vector i from source_of(i), where that is not null, until none has a blank. When patience runs out, it waits
-// for the kernel before instead, and takes what is there.
-template <class Element, class Vector, int kCount, class SourceOf>
-TEMPER_DEVICE_INLINE void await(Vector (&vectors)[kCount], Patience patience, SourceOf source_of) {
-  bool missing[kCount];
+  template <class Vector>
+  static TEMPER_DEVICE_INLINE uint32_t of(const Vector& vector) {
+    uint32_t words[sizeof(Vector) / 4];
+    memcpy(words, &vector, sizeof(Vector));
+    uint32_t most = kWhole;
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) missing[i] = source_of(i) != nullptr;
-#pragma unroll 1
-  for (bool again = true; again; --patience) {
-    if (patience == 0) wait_for_inputs();
+    for (const uint32_t word : words) most = sizeof(Element) == 2 ? __vmaxu2(most, word) : max(most, word);
+    return most;
+  }
+};
+
+// Loads vector i from source_of(i), where is_wanted(i), until none has a blank; the others must have none. When
+// patience runs out, it waits for the kernel before instead, and takes what is there.
+//
+// All of a block's warps go round this loop while the step waits, so each instruction in it delays the news.
+template <class Element, class Vector, int kCount, class SourceOf, class IsWanted>
+TEMPER_DEVICE_INLINE void await(Vector (&vectors)[kCount], Patience patience, SourceOf source_of, IsWanted is_wanted) {
+  constexpr uint32_t kWhole = Mark<Element>::kWhole;
+  const Vector* sources[kCount];
+  uint32_t marks[kCount];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    sources[i] = reinterpret_cast<const Vector*>(source_of(i));
+    marks[i] = is_wanted(i) ? kBlank : kWhole;
+  }
+  const auto look = [&] {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      if (missing[i]) vectors[i] = peek(reinterpret_cast<const Vector*>(source_of(i)));
+      if (marks[i] != kWhole) vectors[i] = peek(sources[i]);
     }
-    again = false;
+  };
+#pragma unroll 1
+  for (; patience != 0; --patience) {
+    look();
+    uint32_t all = 0;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) again |= missing[i] = missing[i] && has_blank<Element>(vectors[i]);
-    again &= patience != 0;
+    for (int i = 0; i < kCount; ++i) all |= marks[i] = Mark<Element>::of(vectors[i]);
+    if (all == kWhole) return;
   }
+  wait_for_inputs();
+  look();
+}
+
+template <class Element, class Vector>
+TEMPER_DEVICE_INLINE Vector await(const Vector* source, Patience patience) {
+  Vector vector[1];
+  await<Element>(vector, patience, [&](int) { return source; }, [](int) { return true; });
+  return vector[0];
 }
 
 // One vector that is asked for long before it is needed, by when it has most likely been posted.
@@ -93,16 +117,17 @@ class Awaited {
  public:
   TEMPER_DEVICE_INLINE void request(const Vector* source, Patience patience) {
     if (patience == 0) wait_for_inputs();
-    value_[0] = peek(source);
+    value_ = peek(source);
   }
 
   TEMPER_DEVICE_INLINE Vector get(const Vector* source, Patience patience) {
-    if (has_blank<Element>(value_[0])) await<Element>(value_, patience, [&](int) { return source; });
-    return value_[0];
+    if (Mark<Element>::of(value_) != Mark<Element>::kWhole) [[unlikely]]
+      value_ = await<Element>(source, patience);
+    return value_;
   }
 
  private:
-  Vector value_[1] = {};
+  Vector value_ = {};
 };
 
 }  // namespace temper::cuda

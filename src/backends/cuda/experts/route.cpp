@@ -95,7 +95,7 @@ void add_route(Kernels& kernels, const Gpu& gpu) {
   // Each row reads the whole router, from L2.
   kernels.add({.op = Route::kName,
                .name = "rows",
-               .version = 3,
+               .version = 4,
                .legal = std::bind_front(rows_legal, std::cref(gpu)),
                .estimate = [&gpu](const Op& op, const Config&) { return 4 + 2 * op.cost().flops / gpu.bytes_per_us; }},
               record_rows);

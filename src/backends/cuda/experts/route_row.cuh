@@ -36,12 +36,13 @@ TEMPER_DEVICE_INLINE void prefetch_router(const StreamJob& job) {
 // Waits for the logits of four experts.
 TEMPER_DEVICE_INLINE float4 collect_logits(const float* posts, int first, int experts) {
   float logits[4] = {-kInfinity, -kInfinity, -kInfinity, -kInfinity};
-  await<float>(logits, kEndlessPatience, [&](int i) { return first + i < experts ? posts + first + i : nullptr; });
+  await<float>(
+      logits, kEndlessPatience, [&](int i) { return posts + first + i; }, [&](int i) { return first + i < experts; });
   return {logits[0], logits[1], logits[2], logits[3]};
 }
 
 // All workers call this. A team has the start of its first line of the router in registers before it calls wait().
-template <class Wait>
+template <class Shape, class Wait>
 TEMPER_DEVICE_INLINE void post_logits(const StreamJob& job, const RouterShare& share, float* posts, Wait wait) {
   constexpr int kTeamThreads = kStrands * kWarpLanes;
   constexpr int kHeld = 4;
@@ -63,21 +64,17 @@ TEMPER_DEVICE_INLINE void post_logits(const StreamJob& job, const RouterShare& s
 
   auto* x = reinterpret_cast<float4*>(dynamic_shared_memory() + kStreamWorkOffset);
   if (job.norm.gain != nullptr) {
-    normalize_row<RowLoads::AwaitedVectors, 1>(job.norm, share.row, kStreamWorkers, wait,
-                                               [&](int column, float4 values) {
-                                                 x[column / 4] = values;
-                                                 if (share.first_expert == 0)
-                                                   post(job.product.epilogue.out, share.row, column, values);
-                                               });
+    normalize_row<RowLoads::AwaitedVectors, Shape::kIsSolo ? kStreamNormVectors : 1, Shape::kIsSolo>(
+        job.norm, share.row, kStreamWorkers, wait, [&](int column, float4 values) {
+          x[column / 4] = values;
+          if (share.first_expert == 0) post(job.product.epilogue.out, share.row, column, values);
+        });
   } else {
     wait();
     const auto* source = reinterpret_cast<const float4*>(job.norm.x + share.row * job.norm.row_stride);
 #pragma unroll 1
-    for (int vector = threadIdx.x; vector < vectors; vector += kStreamWorkers) {
-      float4 values[1];
-      await<float>(values, job.norm.patience, [&](int) { return source + vector; });
-      x[vector] = values[0];
-    }
+    for (int vector = threadIdx.x; vector < vectors; vector += kStreamWorkers)
+      x[vector] = await<float>(source + vector, job.norm.patience);
   }
   workers().sync();
 
@@ -108,7 +105,7 @@ TEMPER_DEVICE_INLINE void post_logits(const StreamJob& job, const RouterShare& s
 
 // Picking is done once a launch, by one warp, and would spend most of its time waiting for its own code. So a block
 // with time to spare goes through it first on empty logits.
-template <class Wait>
+template <class Shape, class Wait>
 TEMPER_DEVICE_INLINE void route_row(const StreamJob& job, Wait wait) {
   const RouterShare share(job);
   const Picking& picking = job.router.picking;
@@ -118,7 +115,7 @@ TEMPER_DEVICE_INLINE void route_row(const StreamJob& job, Wait wait) {
   const bool picks = share.first_expert + share.experts == picking.experts && warp_index() == 0;
 #pragma unroll 1
   for (int rehearsals = picks && blockIdx.x >= job.router.first_idle_block; rehearsals >= 0; --rehearsals) {
-    if (rehearsals == 0) post_logits(job, share, posts, wait);
+    if (rehearsals == 0) post_logits<Shape>(job, share, posts, wait);
     if (!picks) continue;
     __syncwarp();
     const Pick pick = pick_experts(

@@ -35,7 +35,7 @@ struct ExpertsJob {
            .stages_in_flight = product.gated ? 3 : 1};  // Nothing can go on until the gated ones have come.
     job.shares = ceil_div(row_tiles, job.share_tiles);
     job.blocks = job.shares * rows;
-    needs = lay_out_shared(gpu, job, product.gated ? 1 : used, false);
+    needs = lay_out_shared(gpu, job, product.gated ? 1 : used, 0);
   }
 
   StreamJob job;

@@ -36,30 +36,43 @@ void set_patience(const Posts& posts, StreamJob& job) {
   job.experts.weights_patience = posts.patience(job.experts.weights);
 }
 
+bool is_for_adapter(const StreamJob& job) { return job.gains.data != nullptr || job.product.low_rank.ranks > 0; }
+bool is_for_experts(const StreamJob& job) {
+  return job.kind == JobKind::Route || job.kind == JobKind::Gate || job.experts.picks != nullptr;
+}
+
+StreamScope scope_of(const StreamJob& job) {
+  const bool is_product = job.kind == JobKind::Product;
+  if (is_product && !is_usual(job.dtype)) return StreamScope::Any;
+  const NormInput& norm = job.norm;
+  const bool is_plain =
+      !norm.subtract_mean && norm.bias == nullptr && norm.width <= 4 * kStreamNormVectors * kStreamWorkers;
+  const bool is_single = is_product ? job.product.tokens == 1 && job.spans.parts == 1 : job.kind != JobKind::Norm;
+  return is_plain && is_single ? StreamScope::Solo : StreamScope::Usual;
+}
+
 Kernel<StreamParams> kernel_for(std::span<const StreamJob> jobs, int token_tiles) {
-  if (token_tiles > 1) return token_tiles == 2 ? stream_kernel<WideStream<2>>() : stream_kernel<WideStream<4>>();
-  const bool has_adapters = std::ranges::any_of(
-      jobs, [](const StreamJob& job) { return job.gains.data != nullptr || job.product.low_rank.ranks > 0; });
-  const bool has_experts = std::ranges::any_of(
-      jobs, [](const StreamJob& job) { return job.kind == JobKind::Route || job.experts.picks != nullptr; });
-  if (has_adapters)
-    return has_experts ? stream_kernel<NarrowStream<true, true>>() : stream_kernel<NarrowStream<true, false>>();
-  return has_experts ? stream_kernel<NarrowStream<false, true>>() : stream_kernel<NarrowStream<false, false>>();
+  if (token_tiles > 1) return wide_stream_kernel(token_tiles);
+  const StreamScope scope = scope_of(*std::ranges::max_element(jobs, {}, scope_of));
+  const bool has_experts = std::ranges::any_of(jobs, is_for_experts);
+  if (std::ranges::any_of(jobs, is_for_adapter))
+    return has_experts ? narrow_stream_kernel<true, true>(scope) : narrow_stream_kernel<true, false>(scope);
+  return has_experts ? narrow_stream_kernel<false, true>(scope) : narrow_stream_kernel<false, false>(scope);
 }
 
 }  // namespace
 
-Chain::Needs lay_out_shared(const Gpu& gpu, StreamJob& job, int x_rows, bool adapted) {
+Chain::Needs lay_out_shared(const Gpu& gpu, StreamJob& job, int x_rows, int64_t ranks) {
   const int room = stream_room(gpu);  // Sizes stop there, so that they cannot overflow.
   const int tokens = job.pass_tokens;
   const int part_tiles = std::min({job.spans.in_part * job.spans.tiles, job.product.weights.column_tiles, room});
-  job.x_stride_bytes = 2 * part_tiles * job.tile_columns + 16;  // Staggers the banks.
+  job.hidden_offset = 2 * part_tiles * job.tile_columns;
+  job.x_stride_bytes = job.hidden_offset + 2 * static_cast<int>(round_up(std::min<int64_t>(ranks, room), 16)) + 16;
   const auto x_bytes = static_cast<int>(std::min<int64_t>(int64_t{x_rows} * job.x_stride_bytes, room));
   job.sums_offset = kStreamWorkOffset + x_bytes;
 
   // Batches are of equal size, and give every team a line.
-  const int tile_sums_bytes =
-      (std::min(job.spans.in_part, room) * kStrands + static_cast<int>(adapted)) * kTileRows * 4;
+  const int tile_sums_bytes = (std::min(job.spans.in_part, room) * kStrands + int{ranks > 0}) * kTileRows * 4;
   const int affordable = std::min((room - x_bytes) / 3 / tokens, kTokenSumsBytes) / tile_sums_bytes;
   const int most = std::min(std::max(affordable, ceil_div(kStreamTeams, job.spans.in_part)), kMaxBatchTiles / tokens);
   job.batch_tiles = ceil_div(job.share_tiles, ceil_div(job.share_tiles, most));

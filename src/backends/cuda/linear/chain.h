@@ -53,7 +53,8 @@ class Chain {
 inline int stream_room(const Gpu& gpu) { return gpu.shared_bytes - kStaticSharedBytes; }
 
 // Completes a product job whose shares are dealt out: its batches, and its block's `x_rows` rows of x and its sums.
-Chain::Needs lay_out_shared(const Gpu& gpu, StreamJob& job, int x_rows, bool adapted);
+// `ranks` are those of its adapters.
+Chain::Needs lay_out_shared(const Gpu& gpu, StreamJob& job, int x_rows, int64_t ranks);
 
 // A block's time for its share, if memory keeps up.
 double multiplying_microseconds(const StreamJob& job);

@@ -30,8 +30,6 @@ class PairEnding {
     asm volatile("" : "+l"(target_), "+l"(operand_), "+r"(kind_));
   }
 
-  TEMPER_DEVICE_INLINE bool is_located() const { return target_ != nullptr; }
-
   // Loads what earlier operators wrote.
   TEMPER_DEVICE_INLINE void request(Patience patience) {
     if ((kind_ & kEven) != 0) even_.request(operand_, patience);

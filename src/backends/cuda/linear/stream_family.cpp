@@ -27,7 +27,7 @@ class StreamLayout {
     if (has_down_) add(DType::F16, packed_shape(DType::F16, padded_rank(linear), linear.x.columns()), config[1]);
     for (const MatrixGroup& group : matrix_groups(linear)) add(group.dtype, group.shape, config[1]);
     deal_out_blocks(gpu.multiprocessors);
-    for (StreamJob& job : jobs) needs = needs.with(lay_out_shared(gpu, job, pass_tokens, has_down_));
+    for (StreamJob& job : jobs) needs = needs.with(lay_out_shared(gpu, job, pass_tokens, padded_rank(linear)));
   }
 
   int pass_tokens;

@@ -32,13 +32,13 @@ TEMPER_DEVICE_INLINE void feed(const StreamParams& p, RingWriter& ring, const Sh
   const auto lines_from = [&](int row_tile) { return min(job.batch_tiles, share.end_tile - row_tile) * share.spans; };
   if (team >= lines_from(share.first_tile)) return;  // Nobody would wait for this warp, so it must not wait either.
   const bool is_picked = share.is_picked();
-  int own_pick[1] = {};
+  int own_pick = 0;
   if (is_picked) {
     const Picked& experts = job.experts;
     if (!job.is_free) wait_for_inputs();
     wait_for_count(p.finished, experts.ready);
     const int32_t* pick = experts.picks + share.first_token * experts.used + min(lane_index(), experts.used - 1);
-    await<int32_t>(own_pick, experts.picks_patience, [&](int) { return pick; });
+    own_pick = await<int32_t>(pick, experts.picks_patience);
   }
 
   const int part_start = share.first_span * job.spans.tiles;
@@ -54,7 +54,7 @@ TEMPER_DEVICE_INLINE void feed(const StreamParams& p, RingWriter& ring, const Sh
         const PackedMatrix& up = job.product.low_rank.up;
         prefetch_bytes(&half_tile(up, row_tile, 0), up.column_tiles * sizeof(HalfTile));
       }
-      const Line line = is_picked ? picked_line(job, own_pick[0], row_tile, span) : Line{row_tile, span, 0};
+      const Line line = is_picked ? picked_line(job, own_pick, row_tile, span) : Line{row_tile, span, 0};
       const int start = part_start + line.span * job.spans.tiles;
       const int end = min(start + job.spans.tiles, weights.column_tiles);
 #pragma unroll 1

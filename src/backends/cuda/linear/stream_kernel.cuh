@@ -54,20 +54,14 @@ TEMPER_DEVICE_INLINE void multiply_share(const StreamParams& p, RingReader& ring
   for (int batch_start = share.first_tile;;) {
     const int row_tiles = min(job.batch_tiles, share.end_tile - batch_start);
     if (team < row_tiles * share.spans) {
-      visit_tile(static_cast<DType>(dtype), [&]<class Tile>(std::type_identity<Tile>) {
+      visit_tile<Shape::kHasAllFormats>(static_cast<DType>(dtype), [&]<class Tile>(std::type_identity<Tile>) {
         sums.template add_lines<Tile>(ring, strand, job.product.weights.shrink);
       });
     }
-    if (share.is_adapted()) {  // From the last warp down: those are the ones that a short last round leaves idle.
-#pragma unroll 1
-      for (int row_tile = kStreamWarps - 1 - warp; row_tile < row_tiles; row_tile += kStreamWarps) {
-        sums.add_low_rank(share, batch_start + row_tile, [&] {
-          if (batch_start != share.first_tile || row_tile >= kStreamWarps) return;
-          wait_for_count(p.finished, job.hidden_ready);
-          await_hidden(share);
-        });
-        sums.hand_on(adapter_offset(job) + row_tile * kQuads * sizeof(float2));
-      }
+    if (share.is_adapted()) {
+      sums.add_low_rank(share, batch_start, row_tiles, warp, [&] {
+        if (batch_start == share.first_tile) stage_hidden(share, p.finished);
+      });
     }
     workers().sync();
     finisher.finish(share);
@@ -77,7 +71,7 @@ TEMPER_DEVICE_INLINE void multiply_share(const StreamParams& p, RingReader& ring
     finisher.next_batch(share);
   }
 
-  if (job.spans.parts > 1 && workers().is_last_to_arrive(job.arrivals + share.arrival, job.spans.parts)) {
+  if (share.is_parted() && workers().is_last_to_arrive(job.arrivals + share.arrival, job.spans.parts)) {
     merge_partials<kStreamWorkers, Shape::kTokenTiles == 1 ? 1 : 2>(
         job.product, share.gains(), job.partials, decode_terms(job.product, job.spans),
         {share.first_tile, share.end_tile, share.first_token, share.tokens});
@@ -92,7 +86,8 @@ constexpr __host__ __device__ int stream_registers(int token_tiles) {
 }
 
 template <class Shape>
-__global__ void __maxnreg__(stream_registers(Shape::kTokenTiles)) stream_products(const __grid_constant__ StreamParams p) {
+__global__ void __maxnreg__(stream_registers(Shape::kTokenTiles))
+    stream_products(const __grid_constant__ StreamParams p) {
   let_next_kernel_start();
   const int warp = warp_index();
   const bool feeds = warp >= kStreamWarps;
@@ -132,31 +127,34 @@ __global__ void __maxnreg__(stream_registers(Shape::kTokenTiles)) stream_product
     const auto wait = [&] { wait_for_job_inputs(p, job); };
     const int row = blockIdx.x - job.first_block;
     unsigned earliest = 0;
-    if (job.kind == JobKind::Product) {
+    if ((Shape::kIsSolo && !Shape::kHasExperts) || job.kind == JobKind::Product) {
       const Share<Shape> share(job);
       if constexpr (Shape::kHasAdapters) {
         if (!share.is_adapted()) earliest = job.hidden_ready;  // Or it would be mistaken for a down projection.
         compute_now(earliest);
       }
       multiply_share(p, ring, share, warp);
-    } else if (job.kind == JobKind::Norm) {
+    } else if (!Shape::kIsSolo && job.kind == JobKind::Norm) {
       static_assert(kDecodeNormThreads == kStreamWorkers);
-      normalize_row<RowLoads::AwaitedVectors, 2>(job.norm, row, kStreamWorkers, wait, [&](int column, float4 values) {
-        post(job.product.epilogue.out, row, column, values);
-      });
-    } else if (job.kind == JobKind::Gate) {
+      normalize_row<RowLoads::AwaitedVectors, kStreamNormVectors>(
+          job.norm, row, kStreamWorkers, wait,
+          [&](int column, float4 values) { post(job.product.epilogue.out, row, column, values); });
+    } else if (Shape::kHasGates && job.kind == JobKind::Gate) {
       static_assert(kGateThreads == kStreamWorkers);
       gate_row<true>(job.gate, row, wait);
     } else if (Shape::kHasExperts) {
-      route_row(job, wait);
+      route_row<Shape>(job, wait);
     }
     end_share(p, earliest);
   }
 }
 
-template <class Shape>
-Kernel<StreamParams> stream_kernel() {
-  return stream_products<Shape>;
+template <bool kAdapters, bool kExperts>
+Kernel<StreamParams> narrow_stream_kernel(StreamScope scope) {
+  using enum StreamScope;
+  if (scope == Solo) return stream_products<StreamShape<1, Solo, kAdapters, kExperts>>;
+  if (scope == Usual) return stream_products<StreamShape<1, Usual, kAdapters, kExperts>>;
+  return stream_products<StreamShape<1, Any, kAdapters, kExperts>>;
 }
 
 }  // namespace temper::cuda

@@ -12,6 +12,7 @@ constexpr int kStreamTeams = 4;  // Of kStrands warps.
 constexpr int kStreamWarps = kStreamTeams * kStrands;
 constexpr int kStreamWorkers = kStreamWarps * kWarpLanes;
 constexpr int kStreamThreads = kStreamWorkers + kStreamTeams * kWarpLanes;  // One more warp feeds each team.
+constexpr int kStreamNormVectors = 2;  // Of four floats, that a worker keeps in registers.
 constexpr int kMaxStreamJobs = 10;
 constexpr int kStreamWorkOffset = 1024;  // Shared memory: the rings' slots, a job's x and sums, the rings.
 
@@ -80,7 +81,8 @@ struct StreamJob {
   SmallDivisor by_parts;
   SmallDivisor by_batch_pairs;
 
-  int x_stride_bytes;
+  int x_stride_bytes;  // A token's row: its part of x, an adapter's hidden values, and a vector that staggers banks.
+  int hidden_offset;   // In that row.
   int sums_offset;
   int sums_stride_bytes;  // A token's: [line][strand][pair of rows], the adapter's terms, and a gap that staggers
                           // banks.
@@ -109,21 +111,30 @@ struct StreamParams {
   StreamJob jobs[kMaxStreamJobs];
 };
 
-// What an instance of the kernel is built for: 8, 16 or 32 tokens a pass, and the kinds of job that not every model has.
-// Code that a launch never runs would still take its registers, and one tile of tokens has none to spare.
-template <int kTiles, bool kAdapters, bool kExperts>
-struct StreamShape {
-  static constexpr int kTokenTiles = kTiles;
-  static constexpr bool kHasAdapters = kAdapters;
-  static constexpr bool kHasExperts = kExperts;
+// How much of what jobs can ask for a launch does. Each takes in the one before.
+enum class StreamScope {
+  Solo,   // The step of one sequence: products have one token and one part, and compute their own plain norms.
+  Usual,  // Every format is_usual().
+  Any,
 };
 
-template <bool kAdapters, bool kExperts>
-using NarrowStream = StreamShape<1, kAdapters, kExperts>;
-template <int kTokenTiles>
-using WideStream = StreamShape<kTokenTiles, true, false>;
+// What an instance of the kernel is built for. Each job of a narrow step waits for the one before, so code that a
+// launch has no use for costs it time: it takes registers, every warp tests for it, and it scatters the code that does
+// run, which the instruction cache then holds less well.
+template <int kTiles, StreamScope kScope, bool kAdapters, bool kExperts>
+struct StreamShape {
+  static constexpr int kTokenTiles = kTiles;  // Of eight tokens, in a pass.
+  static constexpr bool kIsSolo = kScope == StreamScope::Solo;
+  static constexpr bool kHasAllFormats = kScope == StreamScope::Any;
+  static constexpr bool kHasAdapters = kAdapters;
+  static constexpr bool kHasExperts = kExperts;
+  static constexpr bool kHasGates = kExperts || kTiles > 1;  // They belong to shared experts.
+};
 
-template <class Shape>
-Kernel<StreamParams> stream_kernel();
+// For up to 8 tokens a pass.
+template <bool kAdapters, bool kExperts>
+Kernel<StreamParams> narrow_stream_kernel(StreamScope scope);
+// For up to 16 or 32, with adapters and without picked experts.
+Kernel<StreamParams> wide_stream_kernel(int token_tiles);
 
 }  // namespace temper::cuda

@@ -27,18 +27,19 @@ template <class Shape>
 struct Share {
   TEMPER_DEVICE_INLINE explicit Share(const StreamJob& of) : job(of) {
     const unsigned block = blockIdx.x - job.first_block;
-    const unsigned layer = job.by_shares.divide(block);
+    const unsigned layer = Shape::kIsSolo ? 0 : job.by_shares.divide(block);
     const unsigned pass = job.by_parts.divide(layer);
     const unsigned share = block - layer * job.shares;
     arrival = pass * job.shares + share;
     first_tile = share * job.share_tiles;
     end_tile = min(first_tile + job.share_tiles, job.product.weights.row_tiles);
-    first_token = job.first_token + pass * job.pass_tokens;
-    tokens = min(job.pass_tokens, job.product.tokens - first_token);
+    first_token = Shape::kIsSolo ? 0 : job.first_token + pass * job.pass_tokens;
+    tokens = Shape::kIsSolo ? 1 : min(job.pass_tokens, job.product.tokens - first_token);
     first_span = (layer - pass * job.spans.parts) * job.spans.in_part;
-    spans = min(job.spans.in_part, job.spans.count - first_span);
+    spans = Shape::kIsSolo ? job.spans.count : min(job.spans.in_part, job.spans.count - first_span);
   }
 
+  TEMPER_DEVICE_INLINE bool is_parted() const { return !Shape::kIsSolo && job.spans.parts > 1; }
   TEMPER_DEVICE_INLINE bool is_adapted() const {
     return Shape::kHasAdapters && job.product.low_rank.ranks > 0 && first_span == 0;
   }

@@ -11,7 +11,7 @@
 namespace temper::cuda {
 
 TEMPER_DEVICE_INLINE float* pick_weights() {
-  __shared__ float weights[kWarpLanes];
+  __shared__ float weights[kWarpLanes + 1];  // The finisher reads one past the last.
   return weights;
 }
 
@@ -29,10 +29,11 @@ TEMPER_DEVICE_INLINE void stage_tokens(const Share<Shape>& share, Wait wait) {
     auto* vectors = reinterpret_cast<uint2*>(target);
 #pragma unroll 1
     for (int i = present / 4 + threadIdx.x; i < columns / 4; i += kStreamWorkers) vectors[i] = {};
-    normalize_row<RowLoads::AwaitedVectors, 2>(job.norm, 0, kStreamWorkers, wait, [&](int column, float4 values) {
-      const unsigned own_column = column - first_column;
-      if (own_column < columns) vectors[own_column / 4] = to_halves(values);
-    });
+    normalize_row<RowLoads::AwaitedVectors, kStreamNormVectors, Shape::kIsSolo>(
+        job.norm, 0, kStreamWorkers, wait, [&](int column, float4 values) {
+          const unsigned own_column = column - first_column;
+          if (own_column < columns) vectors[own_column / 4] = to_halves(values);
+        });
   } else {
     // A power of two of workers share each row. They go through registers, as cp.async is slow to rows that are
     // staggered.
@@ -44,7 +45,8 @@ TEMPER_DEVICE_INLINE void stage_tokens(const Share<Shape>& share, Wait wait) {
     int first = row < share.tokens * token_rows ? 8 * threadIdx.x & (step - 1) : columns;
     const half* source = element<half>(job.product.x, share.first_token * token_rows + row, first_column);
     int row_offset = row * job.x_stride_bytes;
-    compute_now(step, first, source, row_offset);
+    compute_now(first, source, row_offset);
+    if (!Shape::kIsSolo || Shape::kHasExperts) compute_now(step);
     wait();
     const bool has_weight = share.is_mixed() && threadIdx.x < token_rows;
     const float* own_weight = job.experts.weights + share.first_token * token_rows + threadIdx.x;
@@ -53,9 +55,11 @@ TEMPER_DEVICE_INLINE void stage_tokens(const Share<Shape>& share, Wait wait) {
 #pragma unroll 1
     for (; first < columns; first += kInFlight * step) {
       uint4 vectors[kInFlight] = {};
-      await<half>(vectors, job.x_patience, [&](int i) {
-        return first + i * step < min(columns, present) ? source + first + i * step : nullptr;
-      });
+      const half* own = source + first;
+      compute_now(own);
+      await<half>(
+          vectors, job.x_patience, [&](int i) { return own + i * step; },
+          [&](int i) { return first + i * step < min(columns, present); });
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const int column = first + i * step;
@@ -67,19 +71,32 @@ TEMPER_DEVICE_INLINE void stage_tokens(const Share<Shape>& share, Wait wait) {
   workers().sync();
 }
 
-// Every row tile reads the same few lines of an adapter's hidden values, which one slice of L2 would take far too long
-// to serve. So a warp looks at each value just once, here, and the tiles' loads then go through L1.
+// Puts an adapter's hidden values, and a vector of zeros, after each token's x. Every row tile needs them, and one
+// slice of L2 would take far too long to serve them all. The last warps go first: a short last round of lines leaves
+// them idle.
 template <class Shape>
-TEMPER_DEVICE_INLINE void await_hidden(const Share<Shape>& share) {
-  const LowRankTerm& term = share.job.product.low_rank;
-  if (share.job.hidden_patience == 0) return;
-  const half* values = element<half>(term.hidden, share.first_token, 0);
+TEMPER_DEVICE_INLINE void stage_hidden(const Share<Shape>& share, const unsigned* finished) {
+  const StreamJob& job = share.job;
+  const LowRankTerm& term = job.product.low_rank;
+  const unsigned row_vectors = term.ranks / 8 + 1;
+  const unsigned count = share.tokens * row_vectors;
+  const unsigned first = threadIdx.x ^ (kStreamWorkers - kWarpLanes);
+  if (first - lane_index() < count) wait_for_count(finished, job.hidden_ready);
 #pragma unroll 1
-  for (int at = 8 * lane_index(); at < share.tokens * term.ranks; at += 8 * kWarpLanes) {
-    uint4 vector[1];
-    await<half>(vector, share.job.hidden_patience, [&](int) { return values + at; });
+  for (unsigned index = first; index < count; index += kStreamWorkers) {
+    const int token = Shape::kIsSolo ? 0 : index / row_vectors;
+    const int column = 8 * (index - token * row_vectors);
+    const auto* source = reinterpret_cast<const uint4*>(element<half>(term.hidden, share.first_token + token, column));
+    std::byte* row = dynamic_shared_memory() + kStreamWorkOffset + token * job.x_stride_bytes + job.hidden_offset;
+    *reinterpret_cast<uint4*>(row + 2 * column) =
+        column < term.ranks ? await<half>(source, job.hidden_patience) : uint4{};
   }
-  __syncwarp();
+  workers().sync();
+}
+
+// Where the adapter's terms start in a token's sums.
+TEMPER_DEVICE_INLINE int adapter_offset(const StreamJob& job) {
+  return job.batch_tiles * job.spans.in_part * kLinePairs * sizeof(float2);
 }
 
 // A warp's sums for one row tile, and the lane's places in shared memory.
@@ -114,28 +131,35 @@ class StrandSums {
     }
   }
 
-  // An adapter's whole term. The weights are asked for before wait() is called.
+  // An adapter's whole terms for a batch, a warp to a row tile. Every warp asks for its first weights and calls wait().
   template <class Wait>
-  TEMPER_DEVICE_INLINE void add_low_rank(const Share<Shape>& share, int row_tile, Wait wait) {
+  TEMPER_DEVICE_INLINE void add_low_rank(const Share<Shape>& share, int first_tile, int row_tiles, int warp,
+                                         Wait wait) {
+    constexpr int kInFlight = kTokenTiles == 1 && !Shape::kHasExperts ? 2 : 1;  // As registers allow.
     const LowRankTerm& term = share.job.product.low_rank;
 #pragma unroll 1
-    for (int index = 0; index < low_rank_chunks(term); ++index) {
-      Chunk chunk = half_tile(term.up, row_tile, low_rank_tile(term, index)).load(0);
-      if (index == 0) wait();
-      const int column = low_rank_column(term, index);
+    for (int own = warp; own == warp || own < row_tiles; own += kStreamWarps) {
+      const int count = own < row_tiles ? low_rank_chunks(term) : 0;
+#pragma unroll 1
+      for (int first = 0; first == 0 || first < count; first += kInFlight) {
+        Chunk chunks[kInFlight] = {};
 #pragma unroll
-      for (int i = 0; i < kTokenTiles; ++i) {
-        const int token = share.first_token + min(8 * i + quad_index(), share.tokens - 1);
-        const auto* pairs = reinterpret_cast<const uint32_t*>(element<half>(term.hidden, token, column));
-        uint32_t hidden[2 * kChunkSteps];
+        for (int i = 0; i < kInFlight; ++i) {
+          if (first + i < count)
+            chunks[i] = half_tile(term.up, first_tile + own, low_rank_tile(term, first + i)).load(0);
+        }
+        if (own == warp && first == 0) wait();
 #pragma unroll
-        for (int j = 0; j < 2 * kChunkSteps; ++j)
-          hidden[j] = column + 8 * j < term.ranks ? pairs[4 * j + quad_lane()] : 0;
-        if (i == 0) keep_own_rows(chunk.steps, term, index);
-#pragma unroll
-        for (int step = 0; step < kChunkSteps; ++step)
-          mma(values_[i], chunk.steps[step], hidden[2 * step], hidden[2 * step + 1]);
+        for (int i = 0; i < kInFlight && first + i < count; ++i) {
+          keep_own_rows(chunks[i].steps, term, first + i);
+          const int own_column = lane_index() / 8 * 8;  // x_rows_ has it.
+          add_chunk(chunks[i], [&](int column) {
+            const int in_row = min(low_rank_column(term, first + i) + column, term.ranks - own_column);
+            return share.job.hidden_offset + 2 * in_row;
+          });
+        }
       }
+      if (count > 0) hand_on(adapter_offset(share.job) + own * kQuads * sizeof(float2));
     }
   }
 
@@ -145,7 +169,8 @@ class StrandSums {
     for (int i = 0; i < 2 * kTokenTiles; ++i) {
       const int token = i / 2 * 8 + i % 2;
       auto* pair = reinterpret_cast<float2*>(dynamic_shared_memory() + sums_ + offset + token * sums_stride_);
-      if (token < tokens_left_) *pair = {unit * values_[i / 2][i % 2], unit * values_[i / 2][i % 2 + 2]};
+      if ((!Shape::kIsSolo || token == 0) && token < tokens_left_)
+        *pair = {unit * values_[i / 2][i % 2], unit * values_[i / 2][i % 2 + 2]};
       values_[i / 2][i % 2] = values_[i / 2][i % 2 + 2] = 0;
     }
   }
@@ -156,17 +181,23 @@ class StrandSums {
   template <class Tile>
   TEMPER_DEVICE_INLINE void add_tile(const Tile& tile, const Shrink& shrink, int x_offset) {
     for_each_chunk(tile, shrink, [&](int index, const Chunk& chunk) {
-#pragma unroll
-      for (int step = 0; step < kChunkSteps; step += 2) {
-#pragma unroll
-        for (int i = 0; i < kTokenTiles; ++i) {
-          uint32_t x[4];
-          load_matrices(x, x_rows_[i] + x_offset + 2 * (index * kChunkColumns + 16 * step));
-          mma(values_[i], chunk.steps[step], x[0], x[1]);
-          mma(values_[i], chunk.steps[step + 1], x[2], x[3]);
-        }
-      }
+      add_chunk(chunk, [&](int column) { return x_offset + 2 * (index * kChunkColumns + column); });
     });
+  }
+
+  // offset_of() gives the place in a token's row of one of the chunk's columns.
+  template <class OffsetOf>
+  TEMPER_DEVICE_INLINE void add_chunk(const Chunk& chunk, OffsetOf offset_of) {
+#pragma unroll
+    for (int step = 0; step < kChunkSteps; step += 2) {
+#pragma unroll
+      for (int i = 0; i < kTokenTiles; ++i) {
+        uint32_t x[4];
+        load_matrices(x, x_rows_[i] + offset_of(16 * step));
+        mma(values_[i], chunk.steps[step], x[0], x[1]);
+        mma(values_[i], chunk.steps[step + 1], x[2], x[3]);
+      }
+    }
   }
 
   float values_[kTokenTiles][4] = {};
@@ -176,22 +207,18 @@ class StrandSums {
   int tokens_left_;
 };
 
-// Where the adapter's terms start in a token's sums.
-TEMPER_DEVICE_INLINE int adapter_offset(const StreamJob& job) {
-  return job.batch_tiles * job.spans.in_part * kLinePairs * sizeof(float2);
-}
-
 // A thread's part in finishing each batch: one pair of rows of one token. Its addresses are worked out beforehand.
 template <class Shape>
 class Finisher {
  public:
   TEMPER_DEVICE_INLINE explicit Finisher(const Share<Shape>& share) {
     const StreamJob& job = share.job;
-    const int token = job.by_batch_pairs.divide(threadIdx.x);
+    const int token = Shape::kIsSolo ? 0 : job.by_batch_pairs.divide(threadIdx.x);
     const int pair = threadIdx.x - token * job.batch_tiles * kQuads;
     token_ = share.first_token + token;
     row_ = share.first_tile * kTileRows + 2 * pair;
-    end_row_ = token < share.tokens ? min(share.end_tile * kTileRows, job.product.weights.rows) : 0;
+    const bool has_pair = Shape::kIsSolo ? pair < job.batch_tiles * kQuads : token < share.tokens;
+    end_row_ = has_pair ? min(share.end_tile * kTileRows, job.product.weights.rows) : 0;
     const int sums = job.sums_offset + token * job.sums_stride_bytes;
     terms_ = sums + (pair / kQuads * share.spans * kLinePairs + pair % kQuads) * sizeof(float2);
     adapter_term_ = share.is_adapted() ? sums + adapter_offset(job) + pair * sizeof(float2) : 0;
@@ -208,32 +235,25 @@ class Finisher {
   TEMPER_DEVICE_INLINE void finish(const Share<Shape>& share) {
     if (row_ >= end_row_) return;
     const StreamJob& job = share.job;
-    const auto at = [](int offset) { return reinterpret_cast<const float2*>(dynamic_shared_memory() + offset); };
-    const auto span_sum = [&](int span) {
-      const float2* strands = at(terms_) + span * kLinePairs;
-      return strands[0] + strands[kQuads] + strands[2 * kQuads] + strands[3 * kQuads];
-    };
     const float2 adapter = adapter_term_ != 0 ? *at(adapter_term_) : float2{};
+    float2 total{};
     if (share.is_mixed()) {
-      float2 total{};
-#pragma unroll 4
-      for (int slot = 0; slot < job.experts.used; ++slot) {
-        float2 sum = span_sum(slot * job.experts.spans);
-#pragma unroll 1
-        for (int span = 1; span < job.experts.spans; ++span) sum = sum + span_sum(slot * job.experts.spans + span);
-        total = total + float2{pick_weights()[slot] * sum.x, pick_weights()[slot] * sum.y};
-      }
+      float2 sum{};
+      int slot = 0;
+      int spans_left = job.experts.spans;
+      for_each_span(share, [&](float2 span_sum, bool exists) {
+        const float weight = pick_weights()[slot];
+        sum = spans_left == job.experts.spans ? span_sum : sum + span_sum;
+        const bool ends_slot = --spans_left == 0 && exists;
+        total = ends_slot ? total + float2{weight * sum.x, weight * sum.y} : total;
+        spans_left = ends_slot ? job.experts.spans : spans_left;
+        slot += ends_slot;
+      });
       return ending_.store(total, job.operand_patience);
     }
-    if (ending_.is_located()) {
-      float2 total{};
-#pragma unroll 1
-      for (int first = 0; first < share.spans; first += 4) {
-#pragma unroll
-        for (int span = first; span < first + 4; ++span)
-          total = total + (span < share.spans ? span_sum(span) : float2{});
-      }
-      return ending_.store(total + adapter, job.operand_patience);
+    if (!share.is_parted()) {
+      for_each_span(share, [&](float2 span_sum, bool exists) { total = exists ? total + span_sum : total; });
+      return ending_.store(Shape::kHasAdapters ? total + adapter : total, job.operand_patience);
     }
 #pragma unroll 1
     for (int span = 0; span < share.spans; ++span)
@@ -248,8 +268,30 @@ class Finisher {
   }
 
  private:
+  static TEMPER_DEVICE_INLINE const float2* at(int offset) {
+    return reinterpret_cast<const float2*>(dynamic_shared_memory() + offset);
+  }
+
+  TEMPER_DEVICE_INLINE float2 span_sum(int span) const {
+    const float2* strands = at(terms_) + span * kLinePairs;
+    return strands[0] + strands[kQuads] + strands[2 * kQuads] + strands[3 * kQuads];
+  }
+
+  // Calls visit(a span's sum, whether there is such a span) in order. Four are read at a time, with no branch between.
+  template <class Visit>
+  TEMPER_DEVICE_INLINE void for_each_span(const Share<Shape>& share, Visit visit) const {
+#pragma unroll 1
+    for (int first = 0; first < share.spans; first += 4) {
+      float2 sums[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums[i] = span_sum(min(first + i, share.spans - 1));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) visit(sums[i], first + i < share.spans);
+    }
+  }
+
   TEMPER_DEVICE_INLINE void locate(const Share<Shape>& share) {
-    const bool ends_here = row_ < end_row_ && share.job.spans.parts == 1;
+    const bool ends_here = row_ < end_row_ && !share.is_parted();
     ending_ = ends_here ? PairEnding(share.job.product, share.gains(), token_, row_) : PairEnding();
   }
 

@@ -215,7 +215,7 @@ struct Realigned {
   // A multiprocessor realigns about 75 bytes a nanosecond.
   static double estimate(const Product& product, const Config& config) {
     const int64_t rounds = ceil_div(product.tiles(config[0], config[1]), product.gpu().multiprocessors);
-    return 2 + product.conversion_time(false) + product.memory_time() +
+    return 1.5 + product.conversion_time(false) + product.memory_time() +
            static_cast<double>(rounds) * shared_bytes(config, product.size().k) / 75e3 +
            product.arithmetic_time(config[0], config[1], 0.9);
   }

@@ -17,9 +17,9 @@ TEMPER_DEVICE_INLINE void gate_row(const GateParams& p, int row, Wait wait) {
                                           int width) {
     if constexpr (kAwaits) {
       uint32_t bits[kCount] = {};
-      await<half>(bits, patience, [&](int i) {
-        return first + i * kStride < width ? element<half>(from, row, first + i * kStride) : nullptr;
-      });
+      await<half>(
+          bits, patience, [&](int i) { return element<half>(from, row, first) + i * kStride; },
+          [&](int i) { return first + i * kStride < width; });
 #pragma unroll
       for (int i = 0; i < kCount; ++i) pairs[i] = __half22float2(as_halves(bits[i]));
     } else {

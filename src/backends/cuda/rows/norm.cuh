@@ -13,7 +13,9 @@ enum class RowLoads { Elements, Vectors, AwaitedVectors };
 // threads call this, and take every threads-th vector: that number alone fixes the order of the sums. A thread keeps
 // its first kHeld vectors in registers, and reads any more again. The gain, which comes from memory and not from L2, is
 // asked for before wait() is called, and x after. The block must meet between two calls.
-template <RowLoads kLoads, int kHeld = 4, class Wait, class Emit>
+//
+// With kIsPlain it is an RMS norm with no bias, and the threads hold the whole row.
+template <RowLoads kLoads, int kHeld = 4, bool kIsPlain = false, class Wait, class Emit>
 TEMPER_DEVICE_INLINE void normalize_row(const NormInput& in, int64_t row, int threads, Wait wait, Emit emit) {
   const float* x = in.x + row * in.row_stride;
   int first;  // Read afresh, or a loop round this call would keep all that follows from it in registers.
@@ -38,8 +40,9 @@ TEMPER_DEVICE_INLINE void normalize_row(const NormInput& in, int64_t row, int th
 #pragma unroll
     for (int i = 0; i < kCount; ++i) vectors[i] = load(x, kAwaits ? in.width : column + i * stride, mean);
     if constexpr (kAwaits) {
-      await<float>(vectors, in.patience,
-                   [&](int i) { return column + i * stride < in.width ? x + column + i * stride : nullptr; });
+      await<float>(
+          vectors, in.patience, [&](int i) { return x + column + i * stride; },
+          [&](int i) { return column + i * stride < in.width; });
     }
 #pragma unroll
     for (float4& v : vectors) v = {v.x - mean, v.y - mean, v.z - mean, v.w - mean};
@@ -55,7 +58,7 @@ TEMPER_DEVICE_INLINE void normalize_row(const NormInput& in, int64_t row, int th
   for (int i = 0; i < kHeld; ++i) gains[i] = load(in.gain, first + i * stride, 0);
   wait();
 
-  if (in.subtract_mean) {
+  if (!kIsPlain && in.subtract_mean) {
     float sum = 0;
 #pragma unroll 1
     for (int column = first; column < in.width; column += stride) {
@@ -74,12 +77,12 @@ TEMPER_DEVICE_INLINE void normalize_row(const NormInput& in, int64_t row, int th
 #pragma unroll
   for (const float4& v : held) squares = add_squares(v, squares);
 #pragma unroll 1
-  for (int column = first + kHeld * stride; column < in.width; column += stride)
+  for (int column = first + kHeld * stride; !kIsPlain && column < in.width; column += stride)
     squares = add_squares(centred(column), squares);
   const float scale = rsqrtf(__fdividef(crew.sum(squares, warp_sums[1]), static_cast<float>(in.width)) + in.epsilon);
 
   const auto finish = [&](int column, float4 v, float4 gain) {
-    const float4 bias = in.bias == nullptr ? float4{} : load(in.bias, column, 0);
+    const float4 bias = kIsPlain || in.bias == nullptr ? float4{} : load(in.bias, column, 0);
     emit(column, float4{fmaf(v.x * scale, gain.x, bias.x), fmaf(v.y * scale, gain.y, bias.y),
                         fmaf(v.z * scale, gain.z, bias.z), fmaf(v.w * scale, gain.w, bias.w)});
   };
@@ -88,7 +91,7 @@ TEMPER_DEVICE_INLINE void normalize_row(const NormInput& in, int64_t row, int th
     if (first + i * stride < in.width) finish(first + i * stride, held[i], gains[i]);
   }
 #pragma unroll 1
-  for (int column = first + kHeld * stride; column < in.width; column += stride) {
+  for (int column = first + kHeld * stride; !kIsPlain && column < in.width; column += stride) {
     finish(column, centred(column), load(in.gain, column, 0));
   }
 }

@@ -9,6 +9,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/dtype.h"
+
 namespace temper::cuda {
 
 constexpr int kTileRows = 16;
@@ -35,5 +37,13 @@ struct PackedMatrix {
   int column_tiles;
   Shrink shrink;
 };
+
+// The formats of the commonest files: floats, Q4_K_M, Q5_K_M, Q6_K, Q8_0 and Q4_0. Q4_K_M takes Q5_0 for rows that are
+// not whole blocks of 256.
+constexpr bool is_usual(DType dtype) {
+  using enum DType;
+  return is_float(dtype) || dtype == Q4_0 || dtype == Q5_0 || dtype == Q8_0 || dtype == Q4_K || dtype == Q5_K ||
+         dtype == Q6_K;
+}
 
 }  // namespace temper::cuda

@@ -2,6 +2,6 @@
 
 namespace temper::cuda {
 
-template Kernel<StreamParams> stream_kernel<NarrowStream<true, true>>();
+template Kernel<StreamParams> narrow_stream_kernel<false, false>(StreamScope);
 
 }  // namespace temper::cuda

@@ -2,6 +2,6 @@
 
 namespace temper::cuda {
 
-template Kernel<StreamParams> stream_kernel<NarrowStream<false, true>>();
+template Kernel<StreamParams> narrow_stream_kernel<true, true>(StreamScope);
 
 }  // namespace temper::cuda

@@ -2,6 +2,6 @@
 
 namespace temper::cuda {
 
-template Kernel<StreamParams> stream_kernel<NarrowStream<false, false>>();
+template Kernel<StreamParams> narrow_stream_kernel<false, true>(StreamScope);
 
 }  // namespace temper::cuda

@@ -2,6 +2,6 @@
 
 namespace temper::cuda {
 
-template Kernel<StreamParams> stream_kernel<NarrowStream<true, false>>();
+template Kernel<StreamParams> narrow_stream_kernel<true, false>(StreamScope);
 
 }  // namespace temper::cuda
