@@ -15,6 +15,7 @@ struct BlockSpec {
   int rows;
   int64_t width;
   int64_t hidden;
+  int depth = 0;  // Positions in the cache before the rows.
 };
 
 // An embedding, one Llama block and an output matrix, over one sequence.
@@ -23,7 +24,7 @@ class Block {
   Block(Workload& workload, const BlockSpec& spec)
       : workload_(workload),
         spec_(spec),
-        sequence_{spec.rows, spec.rows},
+        sequence_{spec.rows, spec.depth + spec.rows},
         paged_(workload, spec.attention, std::span(&sequence_, 1)),
         query_width_(int64_t{spec.attention.heads} * spec.attention.key_dim),
         key_width_(int64_t{spec.attention.kv_heads} * spec.attention.key_dim),
@@ -38,10 +39,12 @@ class Block {
         head_{projection(72, spec.width)} {}
 
   void record() {
+    if (spec_.depth > 0) store(workload_.random_input(DType::F32, {spec_.depth, query_width_ + 2 * key_width_}), 0);
     const Value whole = step(0, paged_.batch(workload_, false));
     if (!workload_.wants_twins() || spec_.rows == 1) return;
     const int last = spec_.rows - 1;
-    workload_.expect_twin({whole, last * whole.columns(), step(last, paged_.batch_of_one(workload_, 0, last))});
+    workload_.expect_twin(
+        {whole, last * whole.columns(), step(last, paged_.batch_of_one(workload_, 0, spec_.depth + last))});
   }
 
  private:
@@ -51,23 +54,26 @@ class Block {
 
   Value normed(const Value& x) { return workload_.add(Norm{.x = x, .gain = gain_}); }
 
-  // Runs the positions from `first` on.
+  Value store(const Value& qkv, int first_position) {
+    std::vector<int32_t> positions(qkv.rows());
+    std::iota(positions.begin(), positions.end(), first_position);
+    const std::vector<int32_t> slots = paged_.all_slots();
+    const auto first_slot = slots.begin() + first_position;
+    return workload_.add(RopeStore{.queries = qkv.slice_columns(0, query_width_),
+                                   .keys = qkv.slice_columns(query_width_, key_width_),
+                                   .values = qkv.slice_columns(query_width_ + key_width_, key_width_),
+                                   .rope = {.frequencies = frequencies_},
+                                   .positions = workload_.records(positions),
+                                   .slots = workload_.records(std::vector(first_slot, first_slot + qkv.rows())),
+                                   .cache = paged_.cache()});
+  }
+
+  // Runs the rows from `first` on.
   Value step(int first, const RaggedBatch& batch) {
     std::vector<int32_t> indices(spec_.rows - first);
     std::iota(indices.begin(), indices.end(), first);
-    const Value positions = workload_.records(indices);
-    const std::vector<int32_t> slots = paged_.all_slots();
-
-    Value x = workload_.add(Gather{.table = embedding_, .indices = positions});
-    const Value qkv = workload_.add(Linear{.x = normed(x), .projections = qkv_});
-    const Value queries =
-        workload_.add(RopeStore{.queries = qkv.slice_columns(0, query_width_),
-                                .keys = qkv.slice_columns(query_width_, key_width_),
-                                .values = qkv.slice_columns(query_width_ + key_width_, key_width_),
-                                .rope = {.frequencies = frequencies_},
-                                .positions = positions,
-                                .slots = workload_.records(std::vector(slots.begin() + first, slots.end())),
-                                .cache = paged_.cache()});
+    Value x = workload_.add(Gather{.table = embedding_, .indices = workload_.records(indices)});
+    const Value queries = store(workload_.add(Linear{.x = normed(x), .projections = qkv_}), spec_.depth + first);
     const float scale = 1 / std::sqrt(static_cast<float>(spec_.attention.key_dim));
     const Value mixed =
         workload_.add(Attention{.queries = queries, .cache = paged_.cache(), .batch = batch, .scale = scale});
@@ -117,15 +123,18 @@ void add_block_checks(Cases& cases, std::string_view op) {
                                 BlockSpec{Decode, DType::Q5_1, {2, 1, 128, 128}, 2, 256, 256},
                                 BlockSpec{Decode, DType::Q4_0, {2, 1, 128, 128}, 2, 4096, 256},
                                 BlockSpec{Decode, DType::Q4_0, {2, 1, 128, 128}, 2, 4128, 256},
+                                BlockSpec{Decode, DType::F16, {8, 2, 128, 128}, 3, 320, 256, 511},
+                                BlockSpec{Decode, DType::F16, {4, 2, 64, 64}, 2, 320, 256, 3000},
                                 BlockSpec{Decode, DType::Q4_K, {8, 2, 128, 128}, 19, 1024, 1536},
                                 BlockSpec{Prompt, DType::Q6_K, {4, 2, 128, 128}, 140, 512, 768},
                                 BlockSpec{Prompt, DType::F16, {4, 2, 128, 128}, 140, 512, 768}}) {
-    cases.push_back({.op = op,
-                     .name = fmt::format("{} block {} rows={} width={}", name_of(spec.row_kind), name_of(spec.format),
-                                         spec.rows, spec.width),
-                     .row_kind = spec.row_kind,
-                     .record = [spec](Workload& workload) { Block(workload, spec).record(); },
-                     .quick = spec.width <= 256});
+    cases.push_back(
+        {.op = op,
+         .name = fmt::format("{} block {} rows={} width={}{}", name_of(spec.row_kind), name_of(spec.format), spec.rows,
+                             spec.width, flag(spec.depth > 0, fmt::format("depth={}", spec.depth))),
+         .row_kind = spec.row_kind,
+         .record = [spec](Workload& workload) { Block(workload, spec).record(); },
+         .quick = spec.width <= 256});
   }
 }
 

@@ -20,6 +20,7 @@ namespace {
 static_assert(sizeof(Sequence) == sizeof(SequenceSpan));
 
 constexpr int64_t kMaxPromptPartialBytes = 256 << 20;
+constexpr int64_t kMaxPostedPartialBytes = 512 << 10;
 constexpr int64_t kMaxUnpaddedRows = 2;
 constexpr Patience kOutputPatience = 24;  // Some 15 microseconds.
 
@@ -110,7 +111,14 @@ struct SplitLaunch {
   int64_t parts() const { return splits > 1 ? op.queries.rows() * op.heads() * splits : 0; }
   int64_t partial_bytes() const { return parts() * op.cache.value_dim() * 4; }
 
-  // A launch merges all splits at once. The last block to finish takes rounds, which each wait for memory.
+  // Posts save a trip to L2, but every run must blank them.
+  Merger merger(const StoragePlan& storage) const {
+    if (merges_apart) return Merger::Launch;
+    return storage.is_posted() && partial_bytes() <= kMaxPostedPartialBytes ? Merger::LastToStart
+                                                                            : Merger::LastToArrive;
+  }
+
+  // A launch merges all splits at once. One block takes rounds, which each wait for memory.
   double merge_microseconds() const {
     if (splits == 1) return 0;
     if (merges_apart) return 3;
@@ -172,9 +180,12 @@ struct SplitLaunch {
                        .splits = splits};
     params.staging.is_read_once = splits > kGroupSplits;
     if (splits > 1) {
-      params.partial_values = builder.workspace<float>(parts() * op.cache.value_dim());
-      params.partial_stats = builder.workspace<float2>(parts());
-      if (!merges_apart) params.arrivals = builder.counters(width * op.batch.sequences.rows());
+      params.merger = merger(builder.storage());
+      const bool are_posts = params.merger == Merger::LastToStart;
+      const int64_t values = parts() * op.cache.value_dim();
+      params.partial_values = are_posts ? builder.new_posts<float>(values) : builder.workspace<float>(values);
+      params.partial_stats = are_posts ? builder.new_posts<float2>(parts()) : builder.workspace<float2>(parts());
+      if (params.merger == Merger::LastToArrive) params.arrivals = builder.counters(width * op.batch.sequences.rows());
     }
     const int all_pieces = op.cache.value_dim() / 4;
     const int groups = std::min(ceil_div(splits, kGroupSplits), 16);

@@ -14,16 +14,22 @@ struct Partial {
 
 TEMPER_DEVICE_INLINE Partial empty_partial() { return {.values = {}, .stats = {-kInfinity, 0}}; }
 
-// An empty part changes nothing, and one part alone comes out as it went in.
-template <int kInFlight, class Stats, class Values>
+// An empty part changes nothing, and one part alone comes out as it went in. With kAwaits, parts are read again until
+// none has a blank.
+template <int kInFlight, bool kAwaits = false, class Stats, class Values>
 TEMPER_DEVICE_INLINE Partial merge(int count, Stats stats_of, Values values_of, Partial merged = empty_partial()) {
 #pragma unroll 1
   for (int first = 0; first < count; first += kInFlight) {
     Partial parts[kInFlight];
+    uint32_t marks;
+    do {
+      marks = 0;
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      parts[i] = first + i < count ? Partial{values_of(first + i), stats_of(first + i)} : empty_partial();
-    }
+      for (int i = 0; i < kInFlight; ++i) {
+        parts[i] = first + i < count ? Partial{values_of(first + i), stats_of(first + i)} : empty_partial();
+        marks |= Mark<float>::of(parts[i].values) | Mark<float>::of(parts[i].stats);
+      }
+    } while (kAwaits && marks != Mark<float>::kWhole);
 #pragma unroll
     for (const auto& [values, stats] : parts) {
       const float largest = fmaxf(merged.stats.x, stats.x);
@@ -45,14 +51,17 @@ class Piece {
       : params_(params), set_(set), query_(query), column_(column) {}
 
   TEMPER_DEVICE_INLINE void store_split(int split, const Partial& partial) const {
-    *values(split) = partial.values;
-    if (column_ == 0) params_.partial_stats[part(split)] = partial.stats;
+    post(values(split), partial.values);
+    if (column_ == 0) post(params_.partial_stats + part(split), partial.stats);
   }
 
+  template <bool kAwaits = false>
   TEMPER_DEVICE_INLINE Partial merge_splits(int first, int count) const {
-    return merge<kGroupSplits / 2>(
-        count, [&](int i) { return __ldcg(params_.partial_stats + part(first + i)); },
-        [&](int i) { return __ldcg(values(first + i)); });
+    const float2* stats = params_.partial_stats + part(first);
+    const float4* pieces = values(first);
+    const int stride = params_.attention.values.head_size / 4;
+    return merge<kGroupSplits / 2, kAwaits>(
+        count, [&](int i) { return peek(stats + i); }, [&](int i) { return peek(pieces + i * stride); });
   }
 
   TEMPER_DEVICE_INLINE void finish(const Partial& whole) const {

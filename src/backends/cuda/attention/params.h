@@ -127,8 +127,8 @@ struct SplitRule {
   TEMPER_INLINE constexpr int skipped(int tier) const { return first_splits() * ((1 << tier) - 1) / 2; }
 };
 
-// Splits merge in order within groups of this many, and then the groups in order. One group merges in the last of its
-// blocks to finish; more would take that block too long, and get a launch of their own.
+// Splits merge in order within groups of this many, and then the groups in order. One group merges in one of its
+// blocks; more would take that block too long, and get a launch of their own.
 constexpr int kGroupSplits = 16;
 
 constexpr int kQueryTile = 16;
@@ -157,6 +157,13 @@ struct Staging {
   bool has_gaps;      // Heads are padded, so some bytes of a stage are never written.
 };
 
+// Who merges the splits.
+enum class Merger {
+  Launch,        // merge_splits_kernel(), which follows.
+  LastToArrive,  // At a counter.
+  LastToStart,  // It awaits the partial results, which are posts (posts.h), and cannot keep their writers from running.
+};
+
 // Grid: KV heads times blocks of queries, by splits, by sequences.
 struct SplitParams {
   AttentionParams attention;
@@ -166,7 +173,8 @@ struct SplitParams {
   // If there are several splits, by [query][split]:
   float* partial_values;
   float2* partial_stats;
-  unsigned* arrivals;  // Null if merge_splits_kernel() follows.
+  Merger merger;
+  unsigned* arrivals;
 };
 
 constexpr int kVectorMaxWarps = 8;

@@ -35,7 +35,7 @@ struct Walk {
     const int column = 4 * threadIdx.x % kStep;
     const int own_first = column < params.attention.values.head_size ? 4 * threadIdx.x / kStep : query_count;
     const int step = 4 * blockDim.x / kStep;
-    const bool merges_here = params.splits == 1 || params.arrivals != nullptr;
+    const bool merges_here = params.splits == 1 || params.merger != Merger::Launch;
 #pragma unroll 1
     for (int query = own_first; query < query_count; query += step) {
       float4 values[kPieces];
@@ -56,11 +56,15 @@ struct Walk {
     }
 
     if (kPieces > 1 || !merges_here || split_count == 1) return;
-    if (!whole_block().is_last_to_arrive(params.arrivals + blockIdx.z * gridDim.x + blockIdx.x, split_count)) return;
+    const bool merges =
+        params.merger == Merger::LastToStart
+            ? split == first_split
+            : whole_block().is_last_to_arrive(params.arrivals + blockIdx.z * gridDim.x + blockIdx.x, split_count);
+    if (!merges) return;
 #pragma unroll 1
     for (int query = own_first; query < query_count; query += step) {
       const Piece piece(params, set, first_query + query, column);
-      piece.finish(piece.merge_splits(first_split, split_count));
+      piece.finish(piece.merge_splits<true>(first_split, split_count));
     }
   }
 
