@@ -259,6 +259,8 @@ class Checks {
       spec.gated = true;
       add_adapted(spec);
     }
+    // As many adapters at once: the hidden values of four rows are more than some GPUs' shared memory holds.
+    add_adapted({row_kind, {{Q4_K, 32, 4096}, {Q4_K, 16, 4096}, {Q6_K, 16, 4096}}, 5, 256});
     // As an embedding's adapter is applied: the inputs are as few as the rank.
     for (const int rank : {4, 32}) add_adapted({row_kind, {{F16, 72, rank}}, rows(), rank, false, false, true});
     add_adapted({row_kind, {{IQ2_XS, 24, 8}}, rows(), 256});

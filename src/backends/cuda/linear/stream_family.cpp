@@ -74,12 +74,18 @@ class StreamLayout {
   bool has_down_;
 };
 
+bool fits(const Gpu& gpu, const StreamLayout& layout) {
+  return layout.passes_at_once > 0 && layout.needs.least_shared_bytes() <= stream_room(gpu);
+}
+
 bool legal(const Gpu& gpu, const Op& op, const Config& config) {
   const auto& linear = op.as<Linear>();
   if (config[0] > 4 && config[0] / 2 >= linear.x.rows()) return false;  // The same launch as a narrower one.
   if (!op.is_decode() && linear.x.rows() > kMaxPromptTokens) return false;
+  // One token a pass is the last resort, for adapters whose hidden values fill shared memory.
+  if (config[0] == 1 && (linear.x.rows() == 1 || fits(gpu, StreamLayout(gpu, linear, {4, kMaxSpans})))) return false;
   const StreamLayout layout(gpu, linear, config);
-  return layout.passes_at_once > 0 && layout.needs.least_shared_bytes() <= stream_room(gpu) &&
+  return fits(gpu, layout) &&
          std::ranges::any_of(layout.jobs, [&](const StreamJob& job) { return job.spans.parts > config[1] / 2; });
 }
 
@@ -148,7 +154,7 @@ void add_stream_family(Kernels& kernels, const Gpu& gpu) {
   kernels.add({.op = Linear::kName,
                .name = "stream",
                .version = 4,
-               .parameters = {{"tokens", {4, 8, 16, 32}}, {"parts", {1, 2, 4, kMaxSpans}}},
+               .parameters = {{"tokens", {1, 4, 8, 16, 32}}, {"parts", {1, 2, 4, kMaxSpans}}},
                .legal = std::bind_front(legal, std::cref(gpu)),
                .estimate = std::bind_front(estimate, std::cref(gpu))},
               record);

@@ -13,6 +13,8 @@
 #include "backends/cuda/device/wgmma.cuh"
 #include "backends/cuda/experts/route_row.cuh"
 #include "backends/cuda/linear/stream_feed.cuh"
+#include "backends/cuda/linear/stream_finish.cuh"
+#include "backends/cuda/linear/stream_inputs.cuh"
 #include "backends/cuda/linear/stream_sums.cuh"
 #include "backends/cuda/rows/gate.cuh"
 

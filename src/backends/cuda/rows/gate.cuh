@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cuda/device/crew.cuh"
+#include "backends/cuda/device/math.cuh"
 #include "backends/cuda/device/post.cuh"
 #include "backends/cuda/rows/gate_params.h"
 
@@ -44,7 +45,7 @@ TEMPER_DEVICE_INLINE void gate_row(const GateParams& p, int row, Wait wait) {
     for (int i = 0; i < kInFlight; ++i) sum = fmaf(weights[i].y, inputs[i].y, fmaf(weights[i].x, inputs[i].x, sum));
   }
   __shared__ float warp_sums[kWarpLanes];
-  const float share = 1 / (1 + expf(-Crew<1>{kGateThreads}.sum(sum, warp_sums)));
+  const float share = sigmoid(Crew<1>{kGateThreads}.sum(sum, warp_sums));
 
 #pragma unroll 1
   for (int column = own_column; column < p.width; column += kStride) {
