@@ -147,7 +147,7 @@ def test_absorbed_and_expanded_forms_agree(heads, cache, temper, device, synth, 
 @pytest.mark.parametrize("cache", ["f16", "q4_0"])
 def test_decode_rows_do_not_depend_on_their_company(cache, temper, device, synth_model):
     result = temper("check", "-m", synth_model("tiny-deepseek2", "Q4_K_M"), "--device", device, "-ctk", cache)
-    assert result.stdout.splitlines()[-1] == "22 passed, 0 failed"
+    assert result.stdout.splitlines()[-1] == "33 passed, 0 failed"
 
 
 @pytest.mark.parametrize(("cache", "bits"), [("f16", 16), ("q4_0", 4.5)])

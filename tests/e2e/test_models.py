@@ -152,4 +152,4 @@ def test_real_weights_give_the_same_logits_on_another_device(mix, temper, logits
 @pytest.mark.parametrize(("shape", "mix"), [("tiny-llama", "Q4_K_M"), ("tiny-qwen3", "F16")])
 def test_decode_rows_do_not_depend_on_their_company(shape, mix, flags, temper, device, synth_model):
     result = temper("check", "-m", synth_model(shape, mix), "--device", device, *flags)
-    assert result.stdout.splitlines()[-1] == "22 passed, 0 failed"
+    assert result.stdout.splitlines()[-1] == "33 passed, 0 failed"

@@ -69,7 +69,7 @@ def test_an_adapter_follows_its_matrices(flags, logits, synth_model, gpu):
 @pytest.mark.parametrize("flags", [["-cmoe"], ["-ts", "1,1,1", "-ot", "up_exps=CUDA3,blk.2.ffn_down_exps=CPU"]])
 def test_decode_rows_do_not_depend_on_their_company(flags, temper, synth_model, four_gpus):
     result = temper("check", "-m", synth_model("tiny-deepseek2", "Q4_K_M"), "-t", 2, *flags)
-    assert result.stdout.splitlines()[-1] == "22 passed, 0 failed"
+    assert result.stdout.splitlines()[-1] == "33 passed, 0 failed"
 
 
 def test_decode_rows_do_not_depend_on_their_company_among_unlike_devices(temper, synth_model):

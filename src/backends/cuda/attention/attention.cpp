@@ -119,11 +119,14 @@ struct SplitLaunch {
   }
 
   // A launch merges all splits at once. One block takes rounds, which each wait for memory.
+  int64_t merge_rounds() const {
+    const int64_t pieces = std::min<int64_t>(queries, sequence_queries(op)) * padded_sizes(op.cache).value / 4;
+    return ceil_div(pieces, warps * kWarpLanes) * ceil_div(splits, kGroupSplits / 2);
+  }
+
   double merge_microseconds() const {
     if (splits == 1) return 0;
-    if (merges_apart) return 3;
-    const int64_t pieces = std::min<int64_t>(queries, sequence_queries(op)) * padded_sizes(op.cache).value / 4;
-    return 1 + 0.9 * static_cast<double>(ceil_div(pieces, warps * kWarpLanes) * ceil_div(splits, kGroupSplits / 2));
+    return merges_apart ? 3 : 1 + 0.9 * static_cast<double>(merge_rounds());
   }
 
   // The results take the place of the queries and the ring.
@@ -244,6 +247,12 @@ void shorten_to_fit(SplitLaunch& launch, int bytes) {
   }
 }
 
+// Between two chains, a launch that merges costs several microseconds more than it does alone, which is how sweeps time
+// it: the second chain starts later, and must then wait for a kernel to end and not for posts.
+void merge_within_if_brief(SplitLaunch& launch) {
+  if (launch.splits <= kGroupSplits && launch.merge_rounds() <= 4) launch.merges_apart = false;
+}
+
 // Blocks that wait for a chain to end would all go to the first multiprocessors that it leaves. So they ask for enough
 // memory that no more share one than must, or than two.
 Grid spread_out(const Gpu& gpu, Grid grid) {
@@ -265,6 +274,7 @@ void vector_record(Builder& builder, const Op& op, const Config& config) {
                                 posts.patience(params.rope.values.data)});
     params.cache_is_settled = is_first_user(plan, (&op)[-1]);
     shorten_to_fit(launch, Chain::spare_bytes(builder));
+    if (launch.op.queries.rows() <= kMaxUnpaddedRows) merge_within_if_brief(launch);
   }
   // Rows of padding are never posted, and a long wait is better spent in silence.
   if (launch.op.queries.rows() <= kMaxUnpaddedRows && !launch.merges_apart)

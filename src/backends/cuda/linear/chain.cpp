@@ -168,6 +168,7 @@ void Chain::launch(const Gpu& gpu) {
   TEMPER_ASSERT(params_.ring_bytes >= needs_.stage_bytes);
 
   const Kernel<StreamParams> kernel = kernel_for(std::span(params_.jobs).first(params_.job_count), needs_.token_tiles);
+  TEMPER_ASSERT(static_shared_bytes(reinterpret_cast<const void*>(kernel)) <= kStaticSharedBytes);
   cuda::launch(gpu, kernel, {blocks(blocks_), kStreamThreads, params_.ring_offset + room}, params_, Start::Early);
 }
 

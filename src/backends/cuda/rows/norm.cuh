@@ -9,6 +9,12 @@ namespace temper::cuda {
 // How normalize_row() reads x.
 enum class RowLoads { Elements, Vectors, AwaitedVectors };
 
+// A float for each warp. It is outside the template, or each of a kernel's norms would take shared memory of its own.
+TEMPER_DEVICE_INLINE float* norm_sums(int which) {
+  __shared__ float sums[2][kWarpLanes];
+  return sums[which];
+}
+
 // Normalises one row and calls emit(column, four values), with zeros past the width. The block's first `threads`
 // threads call this, and take every threads-th vector: that number alone fixes the order of the sums. A thread keeps
 // its first kHeld vectors in registers, and reads any more again. The gain, which comes from memory and not from L2, is
@@ -23,7 +29,6 @@ TEMPER_DEVICE_INLINE void normalize_row(const NormInput& in, int64_t row, int th
   first *= 4;
   const int stride = 4 * threads;
 
-  __shared__ float warp_sums[2][kWarpLanes];
   const Crew<1> crew{threads};
   const auto load = [&](const float* source, int column, float fill) {
     if constexpr (kLoads != RowLoads::Elements) {
@@ -65,7 +70,7 @@ TEMPER_DEVICE_INLINE void normalize_row(const NormInput& in, int64_t row, int th
       const float4 v = centred(column);
       sum += (v.x + v.y) + (v.z + v.w);
     }
-    mean = crew.sum(sum, warp_sums[0]) / static_cast<float>(in.width);
+    mean = crew.sum(sum, norm_sums(0)) / static_cast<float>(in.width);
   }
   const auto add_squares = [](float4 v, float sum) {
     return fmaf(v.x, v.x, fmaf(v.y, v.y, fmaf(v.z, v.z, fmaf(v.w, v.w, sum))));
@@ -79,7 +84,7 @@ TEMPER_DEVICE_INLINE void normalize_row(const NormInput& in, int64_t row, int th
 #pragma unroll 1
   for (int column = first + kHeld * stride; !kIsPlain && column < in.width; column += stride)
     squares = add_squares(centred(column), squares);
-  const float scale = rsqrtf(__fdividef(crew.sum(squares, warp_sums[1]), static_cast<float>(in.width)) + in.epsilon);
+  const float scale = rsqrtf(__fdividef(crew.sum(squares, norm_sums(1)), static_cast<float>(in.width)) + in.epsilon);
 
   const auto finish = [&](int column, float4 v, float4 gain) {
     const float4 bias = kIsPlain || in.bias == nullptr ? float4{} : load(in.bias, column, 0);

@@ -7,10 +7,15 @@ namespace {
 
 constexpr int kPortableClusterBlocks = 8;
 
-// Kernels can share a multiprocessor only if they divide it alike between shared memory and L1.
-void configure_shared_memory(const Gpu& gpu, const void* kernel) {
+cudaFuncAttributes attributes_of(const void* kernel) {
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
+  return attributes;
+}
+
+// Kernels can share a multiprocessor only if they divide it alike between shared memory and L1.
+void configure_shared_memory(const Gpu& gpu, const void* kernel) {
+  const cudaFuncAttributes attributes = attributes_of(kernel);
   const int dynamic_bytes = gpu.shared_bytes - static_cast<int>(attributes.sharedSizeBytes);
   if (attributes.maxDynamicSharedSizeBytes >= dynamic_bytes) return;
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, dynamic_bytes), "configure a kernel");
@@ -25,6 +30,8 @@ Owned<cudaEvent_t, cudaEventDestroy> make_event() {
 }
 
 }  // namespace
+
+int static_shared_bytes(const void* kernel) { return static_cast<int>(attributes_of(kernel).sharedSizeBytes); }
 
 void launch_untyped(const Gpu& gpu, const void* kernel, const Grid& grid, const void* params, Start start) {
   if (!grid.keeps_l1 && !gpu.configured_kernels.contains(kernel)) {

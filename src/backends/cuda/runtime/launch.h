@@ -9,6 +9,7 @@ namespace temper::cuda {
 
 // What a kernel's own __shared__ variables take beside Grid::shared_bytes, which is aligned to this.
 constexpr int kStaticSharedBytes = 1024;
+int static_shared_bytes(const void* kernel);
 
 constexpr int64_t kMaxGridYZ = 65535;  // Blocks along either.
 
