@@ -123,7 +123,7 @@ def test_gguf_matches_llama_cpp(keys, mix, logits, llama_logits, synth, tmp_path
     assert_rows_match(logits(path, TOKENS), llama_logits(path, TOKENS), *bound)
 
 
-@pytest.mark.parametrize(("heads", "cache"), [(128, "f16"), (4, "q8_0")])
+@pytest.mark.parametrize(("heads", "cache"), [(128, "f16"), (32, "q8_0")])
 def test_absorbed_and_expanded_forms_agree(heads, cache, temper, device, synth, tmp_path):
     if not device.startswith("cuda"):
         pytest.skip("only CUDA has the expanded form")
