@@ -168,7 +168,9 @@ void Chain::launch(const Gpu& gpu) {
   TEMPER_ASSERT(params_.ring_bytes >= needs_.stage_bytes);
 
   const Kernel<StreamParams> kernel = kernel_for(std::span(params_.jobs).first(params_.job_count), needs_.token_tiles);
-  TEMPER_ASSERT(static_shared_bytes(reinterpret_cast<const void*>(kernel)) <= kStaticSharedBytes);
+  // The driver is asked only before a kernel's first launch: an operator that is called directly comes here every time.
+  const auto* code = reinterpret_cast<const void*>(kernel);
+  TEMPER_ASSERT(gpu.configured_kernels.contains(code) || static_shared_bytes(code) <= kStaticSharedBytes);
   cuda::launch(gpu, kernel, {blocks(blocks_), kStreamThreads, params_.ring_offset + room}, params_, Start::Early);
 }
 
