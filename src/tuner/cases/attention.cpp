@@ -358,10 +358,9 @@ void add_attention_benchmarks(Cases& cases) {
     }
   }
   for (const int heads : {16, 128}) add(cases, {RowKind::Prompt, latent_shape(heads), {{2048, 2048}}});
-  for (const DType type : {F16, Q8_0, Q4_0}) {
-    for (const int rows : {1, 4, 8}) add(cases, {RowKind::Decode, {32, 8, 128, 128, type, type}, {{rows, 131072}}});
+  for (const auto& [keys, values] : {std::pair(F16, F16), {Q8_0, Q8_0}, {Q4_0, Q4_0}, {Q8_0, Q4_0}}) {
+    for (const int rows : {1, 4, 8}) add(cases, {RowKind::Decode, {32, 8, 128, 128, keys, values}, {{rows, 131072}}});
   }
-  for (const int rows : {1, 4, 8}) add(cases, {RowKind::Decode, {32, 8, 128, 128, Q8_0, Q4_0}, {{rows, 131072}}});
 }
 
 }  // namespace temper
